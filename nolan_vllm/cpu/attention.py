@@ -1,7 +1,9 @@
 """Paged attention in torch. A feature that it lacks stops the engine; none is ignored."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,21 +18,37 @@ from vllm.v1.attention.backend import (
 )
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 
-# Sequences attend together, padded to the longest. Past this many padded tokens, a second call is cheaper.
+from nolan_vllm.cpu.layers import head_by_head
+
+# A long prompt attends in runs of this many tokens, each of which skips the keys after it.
+RUN = 256
+# From this many tokens on, a run is faster head by head.
+LONG_RUN = 128
+# Runs attend together, padded to the longest. Past this many padded tokens, a second call is cheaper.
 MAX_PADDING = 256
 # And past this many tokens, their keys and values no longer fit the processor's cache.
 MAX_GROUP_TOKENS = 4096
 
 
+class Run(NamedTuple):
+    """Consecutive new tokens of one sequence."""
+
+    row: int
+    start: int  # in the batch
+    position: int  # in the sequence
+    size: int
+    keys: int  # how many of the sequence's tokens it may read
+
+
 @dataclass
 class Group:
-    """Sequences with the same number of new tokens."""
+    """Runs of the same size."""
 
-    tokens: Tensor | slice  # their new tokens, in the batch
-    pages: Tensor  # [sequences * KV heads * blocks], into the cache seen as [blocks * KV heads, ...]
-    positions: Tensor  # [sequences, new tokens]
+    tokens: Tensor | slice  # in the batch
+    pages: Tensor  # [runs * KV heads * blocks], into the cache seen as [blocks * KV heads, ...]
+    positions: Tensor  # [runs, size]
     width: int
-    images: list[list[tuple[int, int]]]  # for each sequence, the ranges that attend both ways
+    images: list[list[tuple[int, int]]]  # for each run, the ranges that attend both ways
     masks: dict[int | None, Tensor] = field(default_factory=dict)
 
     def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
@@ -40,7 +58,6 @@ class Group:
             for row, ranges in enumerate(self.images):
                 for first, last in ranges:
                     visible[row, :, first : last + 1] |= (first <= queries[row]) & (queries[row] <= last)
-            visible &= keys <= queries[:, -1:]
             self.masks[window] = torch.zeros(visible.shape, dtype=dtype).masked_fill_(~visible, -torch.inf)[:, None]
         return self.masks[window]
 
@@ -51,16 +68,24 @@ class Metadata:
     cells: Tensor  # [new tokens * KV heads], into the cache seen as [cells, key | value]
 
 
-def _grouped(new: list[int], lengths: list[int]) -> list[list[int]]:
-    groups: list[list[int]] = []
+def _runs(starts: list[int], lengths: list[int], images: dict[int, list[tuple[int, int]]]) -> Iterator[Run]:
+    for row, ((begin, end), length) in enumerate(zip(pairwise(starts), lengths, strict=True)):
+        for start in range(begin, end, RUN):
+            position, size = length - (end - start), min(RUN, end - start)
+            reach = [last + 1 for first, last in images.get(row, ()) if first < position + size]
+            yield Run(row, start, position, size, min(length, max([position + size, *reach])))
+
+
+def _grouped(runs: Iterable[Run]) -> list[list[Run]]:
+    groups: list[list[Run]] = []
     padding = 0
-    for row in sorted(range(len(new)), key=lambda row: (new[row], -lengths[row])):
-        if groups and new[first := groups[-1][0]] == new[row]:
-            padding += lengths[first] - lengths[row]
-            if padding <= MAX_PADDING and lengths[first] * len(groups[-1]) < MAX_GROUP_TOKENS:
-                groups[-1].append(row)
+    for run in sorted(runs, key=lambda run: (run.size, -run.keys)):
+        if groups and (first := groups[-1][0]).size == run.size < LONG_RUN:
+            padding += first.keys - run.keys
+            if padding <= MAX_PADDING and first.keys * len(groups[-1]) < MAX_GROUP_TOKENS:
+                groups[-1].append(run)
                 continue
-        groups.append([row])
+        groups.append([run])
         padding = 0
     return groups
 
@@ -82,20 +107,21 @@ class Builder(AttentionMetadataBuilder[Any]):
         if batch.causal is not True or batch.rswa_prefix_lens is not None:
             raise NotImplementedError("this model's attention pattern needs a GPU")
         starts, lengths = batch.query_start_loc.numpy()[: batch.num_reqs + 1], batch.seq_lens.numpy()[: batch.num_reqs]
-        new, table = np.diff(starts), batch.block_table_tensor.numpy()
+        table, images = batch.block_table_tensor.numpy(), batch.mm_req_doc_ranges or {}
         groups = []
-        for members in _grouped(new.tolist(), lengths.tolist()):
-            rows = np.sort(members)
-            offsets = np.arange(new[rows[0]])
-            tokens = (starts[rows, None] + offsets).ravel()
-            blocks = table[rows, : -(-lengths[rows].max() // self.size)]
+        for runs in _grouped(_runs(starts.tolist(), lengths.tolist(), images)):
+            runs.sort()
+            rows, firsts, positions, sizes, keys = np.array(runs).T
+            offsets = np.arange(sizes[0])
+            tokens = (firsts[:, None] + offsets).ravel()
+            blocks = table[rows, : -(-keys.max() // self.size)]
             adjacent = tokens[-1] - tokens[0] + 1 == len(tokens)
             group = Group(
                 tokens=slice(int(tokens[0]), int(tokens[-1]) + 1) if adjacent else torch.from_numpy(tokens),
                 pages=torch.from_numpy((blocks[:, None] * len(self.heads) + self.heads[:, None]).ravel()),
-                positions=torch.from_numpy((lengths - new)[rows, None] + offsets),
+                positions=torch.from_numpy(positions[:, None] + offsets),
                 width=blocks.shape[1] * self.size,
-                images=[batch.mm_req_doc_ranges[row] for row in rows] if batch.mm_req_doc_ranges else [],
+                images=[[(first, min(last, run.keys - 1)) for first, last in images.get(run.row, ())] for run in runs],
             )
             groups.append(group)
         blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1], None], self.size)
@@ -153,6 +179,10 @@ class Impl(AttentionImpl[Any]):
             rows, new = group.positions.shape
             keys, values = pages.index_select(0, group.pages).view(rows, heads, -1, 2 * size).chunk(2, -1)
             mask = group.mask(self.window, query.dtype)
+            if new >= LONG_RUN and query.dtype == torch.float32:
+                keys, values = keys[0].transpose(0, 1), values[0].transpose(0, 1)
+                head_by_head(query[group.tokens], keys, values, self.scale, mask[0, 0], output[group.tokens])
+                continue
             if new == 1:
                 # The heads that share a key pose as a run of queries, so that it is read once.
                 queries = query[group.tokens].view(rows, heads, -1, size)

@@ -16,28 +16,46 @@ _stock_attention = partial(vit_attn_wrappers.apply_sdpa)  # a bare reference wou
 HEAD_BY_HEAD = range(256, 2049)
 
 
+def _multiply(packed: Tensor, x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
+    # oneDNN's kernel takes 15% longer over two rows than over four.
+    if x.shape[:-1] == (2,):
+        return _linear(torch.cat([x, x]), packed, bias, "none", [], "")[:2]
+    return _linear(x, packed, bias, "none", [], "")
+
+
 def pack_linear(layer: Any, remove_weight: bool) -> None:
     """Lay a float32 weight out for oneDNN once, so that each call only multiplies."""
     if layer.weight.ndim != 2 or layer.weight.dtype != torch.float32:
         layer.cpu_linear = torch.nn.functional.linear
         return
     packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
-    layer.cpu_linear = lambda x, weight, bias: _linear(x, packed, bias, "none", [], "")
+    layer.cpu_linear = partial(_multiply, packed)
     if remove_weight:
         layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
 
 
+def head_by_head(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, out: Tensor) -> None:
+    """One sequence's attention through oneDNN, whose float32 kernels beat torch's flash on a long one.
+
+    The tensors are [tokens, heads, size], and the additive mask is [queries, keys].
+    """
+    queries, keys = q.transpose(0, 1).contiguous().mul(scale), k.transpose(0, 1).contiguous()
+    values = v.transpose(0, 1).contiguous().mT
+    for head, query in enumerate(queries):
+        shared = head * len(keys) // len(queries)
+        scores = _linear(query, keys[shared], None, "none", [], "")
+        if mask is not None:
+            scores += mask
+        out[:, head] = _linear(torch.softmax(scores, -1, out=scores), values[shared], None, "none", [], "")
+
+
 def encoder_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = None, enable_gqa: bool = False) -> Tensor:
-    """Attention over [images, patches, heads, size] through oneDNN, whose kernels are faster than torch's flash."""
-    if q.dtype != torch.float32 or q.shape != k.shape or q.shape[1] not in HEAD_BY_HEAD:
+    """Attention over [images, patches, heads, size]."""
+    if q.dtype != torch.float32 or q.shape[1] not in HEAD_BY_HEAD:
         return _stock_attention(q, k, v, scale, enable_gqa)
     out = torch.empty(q.shape)
     for image in range(len(q)):
-        queries = q[image].transpose(0, 1).contiguous().mul(scale or q.shape[-1] ** -0.5)
-        keys, values = k[image].transpose(0, 1).contiguous(), v[image].permute(1, 2, 0).contiguous()
-        for head in range(q.shape[2]):
-            scores = _linear(queries[head], keys[head], None, "none", [], "")
-            out[image, :, head] = _linear(torch.softmax(scores, -1, out=scores), values[head], None, "none", [], "")
+        head_by_head(q[image], k[image], v[image], scale or q.shape[-1] ** -0.5, None, out[image])
     return out
 
 
