@@ -22,6 +22,7 @@ from benchmarks.chart import bar_chart
 from benchmarks.server import SMOL, Server
 from benchmarks.two_pass import TwoPass
 from benchmarks.workloads import WORKLOADS, Job
+from nolan_vllm.cpu import memory
 
 Side = Callable[[list[Job]], list[list[int]]]
 
@@ -96,7 +97,7 @@ def main() -> None:
     started = time.perf_counter()
     with Server(args.model, "--dtype", args.dtype, "--mm-processor-kwargs", tiles, *flags) as server:
         print(f"{args.model}, {args.dtype}, {device}. The server started in {time.perf_counter() - started:.0f} s.")
-        sides.keep_freed_memory()
+        memory.keep_freed()  # as the server does. Without it the batched loop spends half its time paging
         loop = TwoPass(args.model, getattr(torch, args.dtype), device, **json.loads(tiles))
         contestants: dict[str, Side] = {
             "nolan": partial(sides.over_http, server, "plus"),

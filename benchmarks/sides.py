@@ -1,6 +1,5 @@
 """The contestants. Each takes jobs and returns their greedy tokens, decoding the image files itself."""
 
-import ctypes
 import io
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -45,12 +44,6 @@ def in_loop(loop: TwoPass, batch: int, jobs: list[Job]) -> list[list[int]]:
         tokens = loop.generate(images, [job.text for job in taken], max(job.max_tokens for job in taken))
         answers += [each[: job.max_tokens] for each, job in zip(tokens, taken, strict=True)]
     return answers
-
-
-def keep_freed_memory() -> None:
-    """The allocator setting that the server's worker has. Without it the batched loop spends half its time paging."""
-    for threshold in (-1, -3):
-        ctypes.CDLL(None).mallopt(threshold, 1 << 29)
 
 
 def with_packed_weights(loop: TwoPass) -> TwoPass:

@@ -9,7 +9,10 @@ FROM vllm/vllm-openai:v${VLLM_VERSION} AS gpu
 
 FROM python:3.11-slim-bookworm AS cpu
 ARG VLLM_VERSION
-RUN pip install --no-cache-dir uv==0.14.0 \
+# With libgomp1, Numba shares torch's threads.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends libgomp1 && rm -r /var/lib/apt/lists/* \
+    && pip install --no-cache-dir uv==0.14.0 \
     && uv pip install --system --no-cache --compile-bytecode "vllm==${VLLM_VERSION}" \
     && useradd --uid 2000 --gid 0 --create-home vllm
 

@@ -1,9 +1,8 @@
-"""Paged attention in torch. A feature that it lacks stops the engine; none is ignored."""
+"""Paged attention on a CPU. A feature that it lacks stops the engine; none is ignored."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from itertools import pairwise
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,82 +17,51 @@ from vllm.v1.attention.backend import (
 )
 from vllm.v1.attention.backends.cpu_attn import CPUAttentionBackend
 
+from nolan_vllm.cpu import decode
 from nolan_vllm.cpu.layers import head_by_head
 
 # A long prompt attends in runs of this many tokens, each of which skips the keys after it.
 RUN = 256
 # From this many tokens on, a run is faster head by head.
 LONG_RUN = 128
-# Runs attend together, padded to the longest. Past this many padded tokens, a second call is cheaper.
-MAX_PADDING = 256
-# And past this many tokens, their keys and values no longer fit the processor's cache.
-MAX_GROUP_TOKENS = 4096
+NO_WINDOW = 1 << 31
 
-
-class Run(NamedTuple):
-    """Consecutive new tokens of one sequence."""
-
-    row: int
-    start: int  # in the batch
-    position: int  # in the sequence
-    size: int
-    keys: int  # how many of the sequence's tokens it may read
+Ranges = list[tuple[int, int]]  # the first and last positions of images that attend both ways
 
 
 @dataclass
-class Group:
-    """Runs of the same size."""
+class Run:
+    """Consecutive new tokens of one sequence. They attend to a copy of its keys and values."""
 
-    tokens: Tensor | slice  # in the batch
-    pages: Tensor  # [runs * KV heads * blocks], into the cache seen as [blocks * KV heads, ...]
-    positions: Tensor  # [runs, size]
-    width: int
-    images: list[list[tuple[int, int]]]  # for each run, the ranges that attend both ways
-    masks: dict[int | None, Tensor] = field(default_factory=dict)
+    tokens: slice  # in the batch
+    positions: Tensor  # in the sequence
+    width: int  # how many keys it reads
+    pages: Tensor  # [KV heads * blocks], into the cache seen as [blocks * KV heads, ...]
+    images: Ranges
+    masks: dict[int, Tensor] = field(default_factory=dict)
 
-    def mask(self, window: int | None, dtype: torch.dtype) -> Tensor:
+    def mask(self, window: int, dtype: torch.dtype) -> Tensor:
         if window not in self.masks:
-            keys, queries = torch.arange(self.width), self.positions[:, :, None]
-            visible = (keys <= queries) & (keys > queries - (window or self.width))
-            for row, ranges in enumerate(self.images):
-                for first, last in ranges:
-                    visible[row, :, first : last + 1] |= (first <= queries[row]) & (queries[row] <= last)
-            self.masks[window] = torch.zeros(visible.shape, dtype=dtype).masked_fill_(~visible, -torch.inf)[:, None]
+            keys, queries = torch.arange(self.width), self.positions[:, None]
+            visible = (keys <= queries) & (keys > queries - window)
+            for first, last in self.images:
+                visible[:, first : last + 1] |= (first <= queries) & (queries <= last)
+            self.masks[window] = torch.zeros(visible.shape, dtype=dtype).masked_fill_(~visible, -torch.inf)
         return self.masks[window]
 
 
 @dataclass
 class Metadata:
-    groups: list[Group]
+    runs: list[Run]
+    decoding: tuple[np.ndarray, ...] | None  # the block tables, tokens and lengths of `decode.kernel`'s sequences
     cells: Tensor  # [new tokens * KV heads], into the cache seen as [cells, key | value]
-
-
-def _runs(starts: list[int], lengths: list[int], images: dict[int, list[tuple[int, int]]]) -> Iterator[Run]:
-    for row, ((begin, end), length) in enumerate(zip(pairwise(starts), lengths, strict=True)):
-        for start in range(begin, end, RUN):
-            position, size = length - (end - start), min(RUN, end - start)
-            reach = [last + 1 for first, last in images.get(row, ()) if first < position + size]
-            yield Run(row, start, position, size, min(length, max([position + size, *reach])))
-
-
-def _grouped(runs: Iterable[Run]) -> list[list[Run]]:
-    groups: list[list[Run]] = []
-    padding = 0
-    for run in sorted(runs, key=lambda run: (run.size, -run.keys)):
-        if groups and (first := groups[-1][0]).size == run.size < LONG_RUN:
-            padding += first.keys - run.keys
-            if padding <= MAX_PADDING and first.keys * len(groups[-1]) < MAX_GROUP_TOKENS:
-                groups[-1].append(run)
-                continue
-        groups.append([run])
-        padding = 0
-    return groups
 
 
 class Builder(AttentionMetadataBuilder[Any]):
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         self.size, self.heads = kv_cache_spec.block_size, np.arange(kv_cache_spec.num_kv_heads)
+        self.is_float32 = kv_cache_spec.dtype == torch.float32
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
         if vllm_config.model_config.is_mm_prefix_lm and any(
             layer.mm_prefix_clamp_sliding_window or not layer.use_mm_prefix for layer in layers
@@ -107,27 +75,31 @@ class Builder(AttentionMetadataBuilder[Any]):
         if batch.causal is not True or batch.rswa_prefix_lens is not None:
             raise NotImplementedError("this model's attention pattern needs a GPU")
         starts, lengths = batch.query_start_loc.numpy()[: batch.num_reqs + 1], batch.seq_lens.numpy()[: batch.num_reqs]
-        table, images = batch.block_table_tensor.numpy(), batch.mm_req_doc_ranges or {}
-        groups = []
-        for runs in _grouped(_runs(starts.tolist(), lengths.tolist(), images)):
-            runs.sort()
-            rows, firsts, positions, sizes, keys = np.array(runs).T
-            offsets = np.arange(sizes[0])
-            tokens = (firsts[:, None] + offsets).ravel()
-            blocks = table[rows, : -(-keys.max() // self.size)]
-            adjacent = tokens[-1] - tokens[0] + 1 == len(tokens)
-            group = Group(
-                tokens=slice(int(tokens[0]), int(tokens[-1]) + 1) if adjacent else torch.from_numpy(tokens),
-                pages=torch.from_numpy((blocks[:, None] * len(self.heads) + self.heads[:, None]).ravel()),
-                positions=torch.from_numpy(positions[:, None] + offsets),
-                width=blocks.shape[1] * self.size,
-                images=[[(first, min(last, run.keys - 1)) for first, last in images.get(run.row, ())] for run in runs],
+        table, images = batch.block_table_tensor.numpy()[: batch.num_reqs], batch.mm_req_doc_ranges or {}
+        decodes = (np.diff(starts) == 1) & self.is_float32
+        for row, ranges in images.items():
+            decodes[row] &= all(not first < lengths[row] <= last + 1 for first, last in ranges)
+        runs = [
+            run
+            for row in np.flatnonzero(~decodes).tolist()
+            for run in self._runs(
+                int(starts[row]), int(starts[row + 1]), int(lengths[row]), table[row], images.get(row, [])
             )
-            groups.append(group)
+        ]
+        decoding = (table[decodes], starts[:-1][decodes], lengths[decodes]) if decodes.any() else None
         blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1], None], self.size)
-        return Metadata(
-            groups, torch.from_numpy(((blocks * len(self.heads) + self.heads) * self.size + offsets).ravel())
-        )
+        cells = (blocks * len(self.heads) + self.heads) * self.size + offsets
+        return Metadata(runs, decoding, torch.from_numpy(cells.ravel()))
+
+    def _runs(self, begin: int, end: int, length: int, blocks: np.ndarray, images: Ranges) -> Iterator[Run]:
+        """For the sequence whose last tokens are `begin` to `end` of the batch."""
+        for start in range(begin, end, RUN):
+            stop = min(start + RUN, end)
+            reached = length - (end - stop)
+            width = min(length, max([reached, *(last + 1 for first, last in images if first < reached)]))
+            pages = blocks[: -(-width // self.size)] * len(self.heads) + self.heads[:, None]
+            positions = torch.arange(reached - (stop - start), reached)
+            yield Run(slice(start, stop), positions, width, torch.from_numpy(pages.ravel()), images)
 
 
 class Impl(AttentionImpl[Any]):
@@ -157,7 +129,7 @@ class Impl(AttentionImpl[Any]):
         if needed := [name for name, used in lacking.items() if used]:
             raise NotImplementedError(f"this model needs a GPU: attention on a CPU lacks {', '.join(needed)}")
         self.num_heads, self.head_size, self.scale, self.num_kv_heads = num_heads, head_size, scale, num_kv_heads
-        self.window = sliding_window
+        self.window, self.decode = sliding_window or NO_WINDOW, decode.kernel(head_size)
 
     def forward(  # type: ignore[override]
         self,
@@ -172,26 +144,22 @@ class Impl(AttentionImpl[Any]):
     ) -> Tensor:
         if step is None:  # a profiling run
             return output.zero_()
-        size, heads = self.head_size, self.num_kv_heads
-        cache.view(-1, 2 * size).index_copy_(0, step.cells, torch.cat([key, value], -1).view(-1, 2 * size))
-        pages = cache.view(-1, cache.shape[2] * 2 * size)
-        for group in step.groups:
-            rows, new = group.positions.shape
-            keys, values = pages.index_select(0, group.pages).view(rows, heads, -1, 2 * size).chunk(2, -1)
-            mask = group.mask(self.window, query.dtype)
-            if new >= LONG_RUN and query.dtype == torch.float32:
-                keys, values = keys[0].transpose(0, 1), values[0].transpose(0, 1)
-                head_by_head(query[group.tokens], keys, values, self.scale, mask[0, 0], output[group.tokens])
-                continue
-            if new == 1:
-                # The heads that share a key pose as a run of queries, so that it is read once.
-                queries = query[group.tokens].view(rows, heads, -1, size)
-                result = scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale)
+        width = 2 * self.head_size
+        cache.view(-1, width).index_copy_(0, step.cells, torch.cat([key, value], -1).view(-1, width))
+        if step.decoding:
+            self.decode(
+                query.contiguous().numpy(), cache.numpy(), *step.decoding, self.window, self.scale, output.numpy()
+            )
+        for run in step.runs:
+            pages = cache.flatten(0, 1).index_select(0, run.pages).view(self.num_kv_heads, -1, width)
+            keys, values = pages[:, : run.width].chunk(2, -1)
+            queries, mask = query[run.tokens].transpose(0, 1), run.mask(self.window, query.dtype)
+            if len(mask) >= LONG_RUN and query.dtype == torch.float32:
+                head_by_head(queries, keys, values, self.scale, mask, output[run.tokens])
             else:
-                queries = query[group.tokens].view(rows, new, -1, size).transpose(1, 2)
-                result = scaled_dot_product_attention(queries, keys, values, mask, scale=self.scale, enable_gqa=True)
-                result = result.transpose(1, 2)
-            output[group.tokens] = result.reshape(rows * new, -1, size)
+                output[run.tokens] = scaled_dot_product_attention(
+                    queries[None], keys[None], values[None], mask, scale=self.scale, enable_gqa=True
+                )[0].transpose(0, 1)
         return output
 
 

@@ -37,10 +37,9 @@ def pack_linear(layer: Any, remove_weight: bool) -> None:
 def head_by_head(q: Tensor, k: Tensor, v: Tensor, scale: float, mask: Tensor | None, out: Tensor) -> None:
     """One sequence's attention through oneDNN, whose float32 kernels beat torch's flash on a long one.
 
-    The tensors are [tokens, heads, size], and the additive mask is [queries, keys].
+    The inputs are [heads, tokens, size], the additive mask is [queries, keys], and `out` is [tokens, heads, size].
     """
-    queries, keys = q.transpose(0, 1).contiguous().mul(scale), k.transpose(0, 1).contiguous()
-    values = v.transpose(0, 1).contiguous().mT
+    queries, keys, values = q.contiguous().mul(scale), k.contiguous(), v.contiguous().mT
     for head, query in enumerate(queries):
         shared = head * len(keys) // len(queries)
         scores = _linear(query, keys[shared], None, "none", [], "")
@@ -55,7 +54,8 @@ def encoder_attention(q: Tensor, k: Tensor, v: Tensor, scale: float | None = Non
         return _stock_attention(q, k, v, scale, enable_gqa)
     out = torch.empty(q.shape)
     for image in range(len(q)):
-        head_by_head(q[image], k[image], v[image], scale or q.shape[-1] ** -0.5, None, out[image])
+        queries, keys, values = (each[image].transpose(0, 1) for each in (q, k, v))
+        head_by_head(queries, keys, values, scale or q.shape[-1] ** -0.5, None, out[image])
     return out
 
 

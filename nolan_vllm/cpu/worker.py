@@ -1,6 +1,5 @@
 """vLLM's CPU worker, with torch and numpy in the place of the native code that the CUDA wheel lacks."""
 
-import ctypes
 import os
 from typing import Any
 
@@ -9,9 +8,7 @@ import torch
 # First, as it patches torch's streams and pinned memory for every import after it.
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from nolan_vllm.cpu import bookkeeping, layers, sampling
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
+from nolan_vllm.cpu import bookkeeping, decode, layers, memory, sampling
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
 _native = torch.library.Library("_C", "FRAGMENT")
@@ -25,9 +22,7 @@ class InterpretedWorker(CPUWorker):
     """Leaves the runner's bookkeeping to the kernels that GPUs run, in Triton's interpreter. Slow, and faithful."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        # glibc returns each large tensor's pages to the system, and faulting them back in can double a step's time.
-        for threshold in (M_TRIM_THRESHOLD, M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(threshold, 1 << 29)
+        memory.keep_freed()
         layers.install()
         sampling.install()
         # vLLM gives each data-parallel rank a NUMA node of its own, and most machines have one.
@@ -38,8 +33,9 @@ class InterpretedWorker(CPUWorker):
             torch.set_num_threads(max(1, torch.get_num_threads() // workers))
 
     def load_model(self, **kwargs: Any) -> None:
+        decode.share_threads()
         super().load_model(**kwargs)
-        ctypes.CDLL(None).malloc_trim(0)  # the weights as they were before packing
+        memory.release_freed()  # the weights as they were before packing
 
 
 class Worker(InterpretedWorker):
