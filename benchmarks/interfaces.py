@@ -1,6 +1,6 @@
 """Each interface and feature on small and large inputs, with NoLan and with `off`.
 
-uv run python -m benchmarks.interfaces [MODEL] [--rounds 2]
+uv run python -m benchmarks.interfaces [MODEL] [--rounds 5]
 """
 
 import argparse
@@ -13,7 +13,7 @@ from typing import Any
 
 from benchmarks.photos import CAPTION, data_url, fresh_jpeg, question
 from benchmarks.server import Server
-from benchmarks.serving import spread
+from benchmarks.spread import LEGEND, spread
 
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 TOKENS = 32
@@ -24,17 +24,15 @@ Case = Callable[[], Callable[[str], Any]]
 
 
 def cases(server: Server, rng: random.Random) -> dict[str, Case]:
-    def post(path: str, body: dict[str, Any], mode: str) -> None:
-        server.http.post(
-            path, json={"temperature": 0, "ignore_eos": True, "nolan_mode": mode} | body
-        ).raise_for_status()
+    def post(path: str, body: dict[str, Any], mode: str) -> Any:
+        fields = {"temperature": 0, "ignore_eos": True, "nolan_mode": mode}
+        return server.http.post(path, json=fields | body).raise_for_status()
+
+    def turn(role: str) -> dict[str, str]:
+        return {"role": role, "content": f"Turn {rng.random()}: say more about what is in the picture."}
 
     def chat(size: tuple[int, int] = (640, 480), turns: int = 1, **fields: Any) -> Callable[[str], Any]:
-        talk = [
-            {"role": role, "content": f"Turn {turn}, {rng.random()}: say more about what is in the picture."}
-            for turn in range(turns - 1)
-            for role in ("assistant", "user")
-        ]
+        talk = [turn(role) for _ in range(turns - 1) for role in ("assistant", "user")]
         body = {"messages": question(fresh_jpeg(rng, size)) + talk, "max_tokens": TOKENS} | fields
         return partial(post, "/v1/chat/completions", body)
 
@@ -45,9 +43,22 @@ def cases(server: Server, rng: random.Random) -> dict[str, Case]:
             post, "/v1/responses", {"input": [{"role": "user", "content": content}], "max_output_tokens": TOKENS}
         )
 
-    def crowd() -> Callable[[str], Any]:
-        images = [fresh_jpeg(rng) for _ in range(4)]
-        bodies = [{"messages": question(images[i % 4], f"{i}. {CAPTION}"), "max_tokens": TOKENS} for i in range(64)]
+    def conversation() -> Callable[[str], Any]:
+        messages = question(fresh_jpeg(rng))
+
+        def run(mode: str) -> None:
+            for _ in range(20):
+                answer = post("/v1/chat/completions", {"messages": messages, "max_tokens": TOKENS // 4}, mode).json()
+                messages.extend([answer["choices"][0]["message"], turn("user")])
+
+        return run
+
+    def crowd(clients: int) -> Callable[[str], Any]:
+        images = [fresh_jpeg(rng) for _ in range(clients // 16)]
+        bodies = [
+            {"messages": question(images[i // 16], f"{rng.randrange(10**4)}. {CAPTION}"), "max_tokens": TOKENS}
+            for i in range(clients)
+        ]
 
         def run(mode: str) -> None:
             with ThreadPoolExecutor(len(bodies)) as pool:
@@ -66,8 +77,11 @@ def cases(server: Server, rng: random.Random) -> dict[str, Case]:
         "n = 8": partial(chat, n=8, temperature=1),
         "12 megapixels": partial(chat, size=(4000, 3000)),
         "5 tiles": partial(chat, mm_processor_kwargs={"do_image_splitting": True, "size": {"longest_edge": 1024}}),
-        "20 turns": partial(chat, turns=20),
-        "64 clients, 4 images": crowd,
+        "5 turns at once": partial(chat, turns=5),
+        "20 turns at once": partial(chat, turns=20),
+        "20 turns, one by one": conversation,
+        "16 clients, 1 image": partial(crowd, 16),
+        "64 clients, 4 images": partial(crowd, 64),
     }
 
 
@@ -79,7 +93,7 @@ def measure(name: str, case: Case, rounds: int) -> None:
             work(mode)
             seconds[mode].append(time.perf_counter() - started)
     ratios = [ours / off for ours, off in zip(seconds["plus"], seconds["off"], strict=True)]
-    print(f"{name:22} {spread(seconds['plus'])} s, over off {spread(ratios)}", flush=True)
+    print(f"{name:22} {spread(seconds['plus']):30} over off {spread(ratios)}", flush=True)
 
 
 def offline(model: str, rng: random.Random, rounds: int) -> None:
@@ -100,11 +114,12 @@ def offline(model: str, rng: random.Random, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", nargs="?", default=MODEL)
-    parser.add_argument("--rounds", type=int, default=2)
+    parser.add_argument("--rounds", type=int, default=5)
     args, rng = parser.parse_args(), random.Random(0)
     with Server(args.model, "--trust-request-mm-kwargs") as server:
         every = cases(server, rng)
         every["schema"]()("plus")  # warm-up
+        print(f"Seconds with NoLan, and over off: {LEGEND}")
         for name, case in every.items():
             measure(name, case, args.rounds)
         print(f"Peak host memory: {server.peak_gib():.1f} GiB")

@@ -7,7 +7,6 @@ import argparse
 import json
 import random
 import resource
-import statistics
 import time
 from collections import defaultdict
 from collections.abc import Callable
@@ -20,6 +19,7 @@ import torch
 from benchmarks import sides
 from benchmarks.chart import bar_chart
 from benchmarks.server import SMOL, Server
+from benchmarks.spread import LEGEND, spread
 from benchmarks.two_pass import TwoPass
 from benchmarks.workloads import WORKLOADS, Job
 from nolan_vllm.cpu import memory
@@ -28,16 +28,12 @@ Side = Callable[[list[Job]], list[list[int]]]
 
 # For each workload: the loops that it is compared with, and how often a round repeats the two quick server sides.
 PLAN = {
-    "8 captions": (("loop", "batched loop", "packed loop"), 1),
-    "POPE": (("loop", "batched loop"), 1),
-    "1 caption": (("loop", "packed loop"), 3),
-    "mixed": (("batched loop",), 1),
-    "1 question": ((), 6),
+    "8 captions": (("loop", "batched loop", "packed loop"), 4),
+    "POPE": (("loop", "batched loop"), 5),
+    "1 caption": (("loop", "packed loop"), 15),
+    "mixed": (("batched loop",), 2),
+    "1 question": ((), 20),
 }
-
-
-def spread(values: list[float]) -> str:
-    return f"{statistics.median(values):.2f} ({min(values):.2f} to {max(values):.2f})"
 
 
 def timed(side: Side, jobs: list[Job]) -> tuple[float, list[list[int]]]:
@@ -76,7 +72,7 @@ class Run:
 
     def print(self) -> None:
         for title, table in (("Seconds", self.seconds), ("Ratios", self.ratios)):
-            print(f"\n{title}: median (lowest to highest)")
+            print(f"\n{title}: {LEGEND}")
             for (workload, name), values in sorted(table.items()):
                 print(f"  {workload:11} {name:30} {spread(values)}")
         print(f"\n{self.equal} of {self.compared} answers equal the loop's, token for token.")

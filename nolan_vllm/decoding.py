@@ -1,5 +1,6 @@
 """What a request asks for, and the decoding that it resolves to. The server and the offline API share both."""
 
+import re
 from typing import Any
 
 from pydantic import BaseModel, Field, model_validator
@@ -16,6 +17,16 @@ class Refusal(VLLMValidationError):
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+    def packed(self) -> str:
+        """Only an error's text gets from the engine to the front end, so the parameter travels in it."""
+        return f"[{self.parameter}] {self}"
+
+
+def unpacked(error: Exception) -> Exception:
+    """The refusal that the engine packed into `error`, or else `error`."""
+    match = isinstance(error, VLLMValidationError) and re.fullmatch(r"\[(\w+)\] (.*)", str(error))
+    return Refusal(*match.groups()) if match else error
 
 
 class Decoding(BaseModel, frozen=True):

@@ -41,6 +41,7 @@ class Plan:
         self.prompt_length = 0
         self.tracers: dict[int, Tracer] = {}
         self.unreported: dict[int, list[Token]] = defaultdict(list)
+        self.previewed: dict[int, int] = defaultdict(int)
 
     def prior_messages(self, messages: list[prior.Message]) -> list[prior.Message] | None:
         """The conversation to render as the prior, or None if the prior has no prompt of its own."""
@@ -95,5 +96,13 @@ class Plan:
 
     def report(self, choice: int | None) -> Report:
         """What was applied, with the entries of `choice` that no earlier report has carried."""
-        entries = [] if choice is None else self.unreported.pop(choice, [])
+        return self._report([] if choice is None else self.unreported.pop(choice, []))
+
+    def preview(self, choice: int) -> Report:
+        """Like `report`, for the entries that no earlier preview has carried. `report` still has them all."""
+        entries = self.unreported[choice][self.previewed[choice] :]
+        self.previewed[choice] += len(entries)
+        return self._report(entries)
+
+    def _report(self, entries: list[Token]) -> Report:
         return Report(**self.applied.model_dump(), tokens=entries if self.traced else None)

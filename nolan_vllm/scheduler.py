@@ -16,6 +16,7 @@ from vllm.v1.core.sched.request_queue import FCFSRequestQueue, RequestQueue
 from vllm.v1.core.sched.scheduler import Scheduler
 from vllm.v1.request import Request, RequestStatus
 
+from nolan_vllm.decoding import Refusal
 from nolan_vllm.modes import MODES
 from nolan_vllm.noise import Noise
 from nolan_vllm.pair import Pair, make_pair
@@ -72,10 +73,14 @@ class PairScheduler(Scheduler):
         params = request.sampling_params
         role = role_of(params)
         if role is None and any(feature.modality != "audio" for feature in request.mm_features):
-            self._refuse(request, "this interface cannot apply NoLan to an image; send it as a chat message")
+            self._refuse(
+                request, "messages", "this interface cannot apply NoLan to an image; send it as a chat message"
+            )
         elif isinstance(role, Primary) and not self._can_noise(request, role):
             self._refuse(
-                request, f"{role.mode} needs this model's image mean and deviation in preprocessor_config.json"
+                request,
+                "nolan_mode",
+                f"{role.mode} needs this model's image mean and deviation in preprocessor_config.json",
             )
         elif params and isinstance(role, Primary):
             room = self._room(request, len(role.prior_prompt))
@@ -89,6 +94,7 @@ class PairScheduler(Scheduler):
             else:
                 self._refuse(
                     request,
+                    "messages",
                     f"the request is too long for NoLan: its prompt ({request.num_prompt_tokens} tokens) and its prior "
                     f"({len(role.prior_prompt)}) leave room for {room} output tokens in the context and the KV cache, "
                     f"and it needs {max(1, params.min_tokens)}; shorten it, or set nolan_mode to off",
@@ -98,9 +104,10 @@ class PairScheduler(Scheduler):
     def _can_noise(self, request: Request, role: Primary) -> bool:
         return MODES[role.mode].prior != "noised" or all(map(self.noise.fits, request.mm_features))
 
-    def _refuse(self, request: Request, reason: str) -> None:
+    def _refuse(self, request: Request, parameter: str, reason: str) -> None:
         # The scheduler's one way to fail a single request with a message.
-        self.grammar_compile_error_reqs[request.request_id] = RequestError("validation_error", reason)
+        error = RequestError("validation_error", Refusal(parameter, reason).packed())
+        self.grammar_compile_error_reqs[request.request_id] = error
 
     # Rule 1: a pair must fit when it is alone in the engine.
 

@@ -11,11 +11,11 @@ from typing import Any, TypeVar
 
 from fastapi import Request
 from vllm import RequestOutput, SamplingParams
-from vllm.exceptions import RetryableRequestError, VLLMValidationError
+from vllm.exceptions import RetryableRequestError
 
 from nolan_server import metrics
 from nolan_server.rendering import pair_renderer
-from nolan_vllm.decoding import Refusal, shown
+from nolan_vllm.decoding import Refusal, shown, unpacked
 from nolan_vllm.modes import MODES
 from nolan_vllm.plan import Plan
 
@@ -71,7 +71,5 @@ class Call:
                     metrics.observe(self.plan.applied.mode, self.plan.record(result))
                     yield result
         except Exception as error:
-            if isinstance(error, VLLMValidationError) and "too long for NoLan" in str(error):
-                error = Refusal("messages", str(error))  # the engine's refusals carry no parameter
-            self.error = error
-            raise error from None
+            self.error = unpacked(error)
+            raise self.error from None

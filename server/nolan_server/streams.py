@@ -53,13 +53,10 @@ async def choice_events(events: AsyncGenerator[str], plan: Plan, choices: int) -
 
 async def response_events(events: AsyncGenerator[Any], plan: Plan) -> AsyncGenerator[str]:
     """The Responses API. A delta carries its own tokens' entries, and the last event's response has them all."""
-    sent = 0
     async with aclosing(events):
         async for event in events:
             if event.type in ("response.created", "response.in_progress"):
                 event.response.nolan = plan.report(None).model_dump()
             elif plan.traced and event.type.endswith(".delta"):
-                report = plan.report(None)
-                report.tokens, sent = plan.unreported[0][sent:], len(plan.unreported[0])
-                event.nolan = report.model_dump()
+                event.nolan = plan.preview(0).model_dump()
             yield f"event: {event.type}\ndata: {event.model_dump_json(by_alias=True)}\n\n"
