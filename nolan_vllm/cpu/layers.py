@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from vllm.multimodal.utils import group_and_batch_mm_kwargs
 from vllm.triton_utils.dispatcher import register_kernels
 from vllm.v1.attention.ops import vit_attn_wrappers
@@ -16,11 +17,20 @@ _stock_attention = partial(vit_attn_wrappers.apply_sdpa)  # a bare reference wou
 HEAD_BY_HEAD = range(256, 2049)
 
 
-def _multiply(packed: Tensor, x: Tensor, _: Tensor, bias: Tensor | None) -> Tensor:
+def _multiply(packed: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
     # oneDNN's kernel takes 15% longer over two rows than over four.
     if x.shape[:-1] == (2,):
         return _linear(torch.cat([x, x]), packed, bias, "none", [], "")[:2]
     return _linear(x, packed, bias, "none", [], "")
+
+
+@torch.library.custom_op("nolan_cpu::multiply", mutates_args=())
+def _opaque_multiply(packed: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
+    """For `torch.compile`, which takes no packed weights but its own."""
+    return _multiply(packed, x, bias)
+
+
+_opaque_multiply.register_fake(lambda packed, x, bias: x.new_empty(*x.shape[:-1], len(packed)))
 
 
 def pack_linear(layer: Any, remove_weight: bool) -> None:
@@ -29,7 +39,7 @@ def pack_linear(layer: Any, remove_weight: bool) -> None:
         layer.cpu_linear = torch.nn.functional.linear
         return
     packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
-    layer.cpu_linear = partial(_multiply, packed)
+    layer.cpu_linear = lambda x, weight, bias: (_opaque_multiply if is_compiling() else _multiply)(packed, x, bias)
     if remove_weight:
         layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
 

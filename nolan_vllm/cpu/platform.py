@@ -50,7 +50,10 @@ class TorchCpuPlatform(CpuPlatform):
 
     @classmethod
     def opaque_attention_op(cls) -> bool:
-        return False
+        # `torch.compile` needs attention wrapped in an operator, and eager calls are faster without.
+        from vllm.config import CompilationMode, get_current_vllm_config
+
+        return get_current_vllm_config().compilation_config.mode != CompilationMode.NONE
 
     @classmethod
     def check_max_model_len(cls, max_model_len: int) -> int:
