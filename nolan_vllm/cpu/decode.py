@@ -19,8 +19,9 @@ def share_threads() -> None:
     threads = torch.get_num_threads()
     numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
     # Starting it resets OpenMP's thread count and turns nesting on, which makes torch's attention ten times slower.
-    torch.set_num_threads(threads)
-    ctypes.CDLL(None).omp_set_max_active_levels(1)
+    openmp = ctypes.CDLL(None)
+    openmp.omp_set_num_threads(threads)  # by now vLLM has disabled torch's own setter
+    openmp.omp_set_max_active_levels(1)
 
 
 @cache

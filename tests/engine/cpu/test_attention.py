@@ -91,6 +91,7 @@ def test_starting_numbas_threads_leaves_torchs_as_they_were():
 import ctypes, numba, torch
 from nolan_vllm.cpu import decode
 torch.set_num_threads(1)
+torch.set_num_threads = print  # vLLM's worker disables it
 decode.share_threads()
 openmp = ctypes.CDLL(None)
 print(numba.get_num_threads(), openmp.omp_get_max_threads(), openmp.omp_get_max_active_levels())
