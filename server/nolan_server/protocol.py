@@ -2,6 +2,7 @@
 
 from typing import Any, Self
 
+from openai.types.responses import ResponseOutputMessage, ResponseOutputText
 from pydantic import Field, model_validator
 from vllm.entrypoints.openai.chat_completion import protocol as chat
 from vllm.entrypoints.openai.completion import protocol as completion
@@ -59,7 +60,14 @@ class CompletionRequest(Body, completion.CompletionRequest):
 
 
 class ResponsesRequest(Body, responses.ResponsesRequest):
-    pass
+    @model_validator(mode="after")
+    def _join_earlier_answers(self) -> Self:
+        """vLLM reads only the first part of an assistant's message, and fails if that is a refusal."""
+        for item in self.input:
+            if isinstance(item, ResponseOutputMessage):
+                text = "\n".join(part.refusal if part.type == "refusal" else part.text for part in item.content)
+                item.content = [ResponseOutputText(type="output_text", text=text, annotations=[])]
+        return self
 
 
 # The rest describe answers in /docs. At run time `nolan` is an extra field on vLLM's own objects.

@@ -39,6 +39,12 @@ def pair_renderer(stock: OnlineRenderer, check: prior.PriorCheck | None, plan: P
         plan.pair(prompt, prior_prompt, request.build_tok_params(stock.model_config))
         return conversation, [prompt]
 
+    # Before that, Responses turns its items into messages, and trips over those that it does not expect.
+    async def render_responses(*args: Any, **kwargs: Any) -> Any:
+        with as_refusal("input"):
+            return await type(stock).render_responses(renderer, *args, **kwargs)
+
     renderer = copy(stock)
+    renderer.render_responses = render_responses  # type: ignore[method-assign]
     renderer.preprocess_chat = preprocess_chat  # type: ignore[method-assign, assignment]
     return renderer

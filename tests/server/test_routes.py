@@ -39,6 +39,25 @@ def test_responses_gives_the_tokens_of_chat(tiny, chat):
     assert response.model_extra["nolan"] == chat["nolan"] | {"tokens": close(chat["trace"])}
 
 
+def test_every_part_of_an_earlier_answer_reaches_the_prompt(tiny):
+    def after(answer):
+        response = respond(tiny, input=[*INPUT, answer, {"role": "user", "content": "Why?"}])
+        return response.usage.input_tokens, response.output_text
+
+    parts = [
+        {"type": "refusal", "refusal": "I cannot say."},
+        {"type": "output_text", "text": "Tea.", "annotations": []},
+    ]
+    item = {"type": "message", "id": "msg_1", "role": "assistant", "status": "completed", "content": parts}
+    assert after(item) == after({"role": "assistant", "content": "I cannot say.\nTea."})
+
+
+def test_an_item_that_vllm_cannot_read_is_a_400(tiny):
+    with pytest.raises(openai.BadRequestError) as caught:
+        respond(tiny, input=[{"type": "reasoning", "id": "rs_1", "summary": [5]}])
+    assert caught.value.param == "input"
+
+
 def test_a_responses_stream_carries_the_trace_on_its_deltas_and_at_its_end(tiny, chat):
     events = list(respond(tiny, stream=True))
     deltas = [event for event in events if event.type == "response.output_text.delta"]
