@@ -1,13 +1,15 @@
 """Paged attention on a CPU. A feature that it lacks stops the engine; none is ignored."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import scaled_dot_product_attention
+from vllm.utils.math_utils import cdiv
 from vllm.v1.attention.backend import (
     AttentionImpl,
     AttentionMetadataBuilder,
@@ -53,7 +55,7 @@ class Run:
 @dataclass
 class Metadata:
     runs: list[Run]
-    decoding: tuple[np.ndarray, ...] | None  # the block tables, tokens and lengths of `decode.kernel`'s sequences
+    decode: Callable[..., None] | None  # `decode.kernel`, bound to the sequences that are in no run
     cells: Tensor  # [new tokens * KV heads], into the cache seen as [cells, key | value]
 
 
@@ -61,7 +63,7 @@ class Builder(AttentionMetadataBuilder[Any]):
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
         self.size, self.heads = kv_cache_spec.block_size, np.arange(kv_cache_spec.num_kv_heads)
-        self.is_float32 = kv_cache_spec.dtype == torch.float32
+        self.kernel = decode.kernel(kv_cache_spec.head_size) if kv_cache_spec.dtype == torch.float32 else None
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
         if vllm_config.model_config.is_mm_prefix_lm and any(
             layer.mm_prefix_clamp_sliding_window or not layer.use_mm_prefix for layer in layers
@@ -76,7 +78,7 @@ class Builder(AttentionMetadataBuilder[Any]):
             raise NotImplementedError("this model's attention pattern needs a GPU")
         starts, lengths = batch.query_start_loc.numpy()[: batch.num_reqs + 1], batch.seq_lens.numpy()[: batch.num_reqs]
         table, images = batch.block_table_tensor.numpy()[: batch.num_reqs], batch.mm_req_doc_ranges or {}
-        decodes = (np.diff(starts) == 1) & self.is_float32
+        decodes = (np.diff(starts) == 1) & (self.kernel is not None)
         for row, ranges in images.items():
             decodes[row] &= all(not first < lengths[row] <= last + 1 for first, last in ranges)
         runs = [
@@ -86,10 +88,12 @@ class Builder(AttentionMetadataBuilder[Any]):
                 int(starts[row]), int(starts[row + 1]), int(lengths[row]), table[row], images.get(row, [])
             )
         ]
-        decoding = (table[decodes], starts[:-1][decodes], lengths[decodes]) if decodes.any() else None
+        bound = None
+        if self.kernel and decodes.any():
+            bound = partial(self.kernel, table[decodes], starts[:-1][decodes], lengths[decodes])
         blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1], None], self.size)
         cells = (blocks * len(self.heads) + self.heads) * self.size + offsets
-        return Metadata(runs, decoding, torch.from_numpy(cells.ravel()))
+        return Metadata(runs, bound, torch.from_numpy(cells.ravel()))
 
     def _runs(self, begin: int, end: int, length: int, blocks: np.ndarray, images: Ranges) -> Iterator[Run]:
         """For the sequence whose last tokens are `begin` to `end` of the batch."""
@@ -97,7 +101,7 @@ class Builder(AttentionMetadataBuilder[Any]):
             stop = min(start + RUN, end)
             reached = length - (end - stop)
             width = min(length, max([reached, *(last + 1 for first, last in images if first < reached)]))
-            pages = blocks[: -(-width // self.size)] * len(self.heads) + self.heads[:, None]
+            pages = blocks[: cdiv(width, self.size)] * len(self.heads) + self.heads[:, None]
             positions = torch.arange(reached - (stop - start), reached)
             yield Run(slice(start, stop), positions, width, torch.from_numpy(pages.ravel()), images)
 
@@ -129,7 +133,7 @@ class Impl(AttentionImpl[Any]):
         if needed := [name for name, used in lacking.items() if used]:
             raise NotImplementedError(f"this model needs a GPU: attention on a CPU lacks {', '.join(needed)}")
         self.num_heads, self.head_size, self.scale, self.num_kv_heads = num_heads, head_size, scale, num_kv_heads
-        self.window, self.decode = sliding_window or NO_WINDOW, decode.kernel(head_size)
+        self.window = sliding_window or NO_WINDOW
 
     def forward(  # type: ignore[override]
         self,
@@ -146,10 +150,8 @@ class Impl(AttentionImpl[Any]):
             return output.zero_()
         width = 2 * self.head_size
         cache.view(-1, width).index_copy_(0, step.cells, torch.cat([key, value], -1).view(-1, width))
-        if step.decoding:
-            self.decode(
-                query.contiguous().numpy(), cache.numpy(), *step.decoding, self.window, self.scale, output.numpy()
-            )
+        if step.decode:
+            step.decode(query.contiguous().numpy(), cache.numpy(), self.window, self.scale, output.numpy())
         for run in step.runs:
             pages = cache.flatten(0, 1).index_select(0, run.pages).view(self.num_kv_heads, -1, width)
             keys, values = pages[:, : run.width].chunk(2, -1)

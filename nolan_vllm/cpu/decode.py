@@ -11,7 +11,7 @@ import numba
 import numpy as np
 import torch
 
-SIGNATURE = "void(f4[:, :, ::1], f4[:, :, :, ::1], i4[:, ::1], i4[::1], i4[::1], i8, f4, f4[:, :, ::1])"
+SIGNATURE = "void(i4[:, ::1], i4[::1], i4[::1], f4[:, :, ::1], f4[:, :, :, ::1], i8, f4, f4[:, :, ::1])"
 
 
 def share_threads() -> None:
@@ -29,7 +29,7 @@ def kernel(size: int) -> Callable[..., None]:
     """For heads of this size. As a constant, it lets the innermost loops unroll."""
 
     @numba.njit(SIGNATURE, parallel=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
-    def attend(query, kv, table, tokens, lengths, window, scale, out):  # type: ignore[no-untyped-def]
+    def attend(table, tokens, lengths, query, kv, window, scale, out):  # type: ignore[no-untyped-def]
         _, kv_heads, block_size, _ = kv.shape
         group = query.shape[1] // kv_heads
         # Head by head, so that each thread gets its share of the long sequences.

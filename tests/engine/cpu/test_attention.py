@@ -59,7 +59,7 @@ def test_paged_attention_equals_dense_attention(dtype, tolerance, sequences, win
         slots.append((pages * block + offsets)[cached:])
         expected.append(dense(query, key, value, window, images))
 
-    spec = SimpleNamespace(block_size=block, num_kv_heads=KV_HEADS, dtype=dtype)
+    spec = SimpleNamespace(block_size=block, num_kv_heads=KV_HEADS, head_size=SIZE, dtype=dtype)
     config = SimpleNamespace(model_config=SimpleNamespace(is_mm_prefix_lm=False))
     batch = SimpleNamespace(
         causal=True,
