@@ -21,8 +21,8 @@ if not GPU:
 from transformers import LlamaConfig, LlamaForCausalLM  # noqa: E402
 from triton.testing import do_bench, do_bench_cudagraph  # noqa: E402
 
-from nolan_vllm.kernel import Fuser  # noqa: E402
-from nolan_vllm.rule import Rule, fuse  # noqa: E402
+from nolan_vllm.method.kernel import Fuser  # noqa: E402
+from nolan_vllm.method.rule import Rule, fuse  # noqa: E402
 
 DEVICE = torch.device("cuda" if GPU else "cpu")
 VOCABS = (32_064, 151_936, 262_208) if GPU else (5000,)

@@ -11,9 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from benchmarks.photos import CAPTION, data_url, fresh_jpeg, question
-from benchmarks.server import Server
-from benchmarks.spread import LEGEND, spread
+from benchmarks.support.photos import CAPTION, data_url, fresh_jpeg, question
+from benchmarks.support.server import Server
+from benchmarks.support.spread import LEGEND, spread
 
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 TOKENS = 32

@@ -16,12 +16,12 @@ from pathlib import Path
 
 import torch
 
-from benchmarks import sides
-from benchmarks.chart import bar_chart
-from benchmarks.server import SMOL, Server
-from benchmarks.spread import LEGEND, spread
-from benchmarks.two_pass import TwoPass
-from benchmarks.workloads import WORKLOADS, Job
+from benchmarks.support import sides
+from benchmarks.support.chart import bar_chart
+from benchmarks.support.server import SMOL, Server
+from benchmarks.support.spread import LEGEND, spread
+from benchmarks.support.two_pass import TwoPass
+from benchmarks.support.workloads import WORKLOADS, Job
 from nolan_vllm.cpu import memory
 
 Side = Callable[[list[Job]], list[list[int]]]

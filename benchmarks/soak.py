@@ -13,8 +13,8 @@ from typing import Any
 
 import httpx
 
-from benchmarks.photos import fresh_jpeg, question
-from benchmarks.server import SMOL, Server
+from benchmarks.support.photos import fresh_jpeg, question
+from benchmarks.support.server import SMOL, Server
 
 HANG_SECONDS = 300
 BAD: list[dict[str, Any]] = [

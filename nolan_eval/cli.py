@@ -5,44 +5,47 @@ import sys
 from argparse import Namespace
 from pathlib import Path
 
-from nolan_eval import page, results, terminal
-from nolan_eval.analysis import Analysis
+from nolan_client.errors import Problem
+from nolan_client.terminal import note
+from nolan_eval import results
+from nolan_eval.answers.client import Client
+from nolan_eval.answers.collect import Request, collect, plan, resolve
+from nolan_eval.answers.journal import Journal
 from nolan_eval.arms import with_controls
-from nolan_eval.benchmarks import Benchmark
-from nolan_eval.client import Client
-from nolan_eval.collect import Request, collect, plan, resolve
-from nolan_eval.errors import Problem
-from nolan_eval.journal import Journal
 from nolan_eval.options import build_parser
+from nolan_eval.report import page, terminal
 from nolan_eval.results import Answer, Item, Results, Setup
+from nolan_eval.scores.analysis import Analysis
+from nolan_eval.tasks import Task
 
 INCOMPLETE, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
 
-def _item(benchmark: Benchmark, row: list[Request], journal: Journal, failures: dict[str, str]) -> Item:
+def _item(task: Task, row: list[Request], journal: Journal, failures: dict[str, str]) -> Item:
     item = Item(question=row[0].question, answers={}, failures={})
     for request in row:
         if request.key in failures:
             item.failures[request.arm.name] = failures[request.key]
         else:
             text = journal.answers[request.key]
-            item.answers[request.arm.name] = Answer(text=text, **benchmark.judge(item.question, text)._asdict())
+            item.answers[request.arm.name] = Answer(text=text, **task.judge(item.question, text)._asdict())
     return item
 
 
 async def _evaluate(args: Namespace) -> Results:
-    benchmark = args.load(args)
-    client = Client(args.url, args.api_key, args.timeout, args.retries)
+    task = args.load(args)
+    args.url = args.url if "://" in args.url else f"http://{args.url}"
+    client = Client(args, args.timeout, args.retries)
     async with client.sdk:
         model = await client.model(args.model)
         settings = await resolve(client, model, args.modes or [None], sorted(args.gammas or [None]), args.cutoff)
         arms = with_controls(settings, args.decoding)
         args.out.mkdir(parents=True, exist_ok=True)
         journal = Journal(args.out / "answers.jsonl")
-        rows = plan(benchmark.questions, arms, model, args.max_tokens, args.seed)
+        rows = plan(task.questions, arms, model, args.max_tokens, args.seed)
         failures = await collect(client, [request for row in rows for request in row], journal, args.concurrency)
-    items = [_item(benchmark, row, journal, failures) for row in rows]
-    return Analysis(benchmark, arms, items).results(Setup(model=model.id, max_tokens=args.max_tokens, seed=args.seed))
+    items = [_item(task, row, journal, failures) for row in rows]
+    return Analysis(task, arms, items).results(Setup(model=model.id, max_tokens=args.max_tokens, seed=args.seed))
 
 
 def _write(path: Path, text: str) -> None:
@@ -50,7 +53,7 @@ def _write(path: Path, text: str) -> None:
     draft = path.with_name(f".{path.name}.part")
     draft.write_text(text, encoding="utf-8")
     draft.replace(path)
-    print(terminal.printable(f"Wrote {path}"), file=sys.stderr)
+    note(f"Wrote {path}")
 
 
 def _run(args: Namespace) -> int:
@@ -69,7 +72,7 @@ def main(argv: list[str]) -> None:
     try:
         status = _run(build_parser().parse_args(argv))
     except (Problem, OSError) as error:
-        print(terminal.printable(f"nolan eval: {error}"), file=sys.stderr)
+        note(f"nolan eval: {error}")
         status = BAD_INPUT
     except KeyboardInterrupt:
         print("nolan eval: interrupted; the same command resumes the run", file=sys.stderr)

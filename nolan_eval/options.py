@@ -1,14 +1,12 @@
 """The command line of `nolan eval`."""
 
-import os
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from math import inf
 from pathlib import Path
 
-from pydantic import AnyHttpUrl
-
-from nolan_eval.benchmarks import chair, mme, pope, questions
+from nolan_client.connection import add_flags
+from nolan_eval.tasks import chair, mme, pope, questions
 
 
 def _number(kind: Callable[[str], float], low: float, high: float = inf) -> Callable[[str], float]:
@@ -18,13 +16,6 @@ def _number(kind: Callable[[str], float], low: float, high: float = inf) -> Call
         return value
 
     return number
-
-
-def _url(text: str) -> str:
-    try:
-        return str(AnyHttpUrl(text if "://" in text else f"http://{text}")).rstrip("/").removesuffix("/v1")
-    except ValueError:
-        raise ArgumentTypeError(f"must be like http://host:8000, got {text!r}") from None
 
 
 def _add_shared(parser: ArgumentParser, max_tokens: int, limit: int | None = None) -> None:
@@ -41,9 +32,7 @@ def _add_shared(parser: ArgumentParser, max_tokens: int, limit: int | None = Non
     add("--seed", type=int, default=0, help="for sampling (default: 0)")
     add("--out", type=Path, default=Path("nolan-eval"), metavar="DIR", help="resumed if there (default: nolan-eval)")
     add = parser.add_argument_group("the server").add_argument
-    add("--url", type=_url, default="http://127.0.0.1:8000", help="(default: %(default)s)")
-    add("--model", help="a served model or adapter (default: the first)")
-    add("--api-key", default=os.environ.get("VLLM_API_KEY"), metavar="KEY", help="(default: $VLLM_API_KEY)")
+    add_flags(add)
     add("--concurrency", type=count, default=16, metavar="N", help="requests at a time (default: 16)")
     add("--retries", type=_number(int, 0), default=8, metavar="N", help="for each request (default: 8)")
     add("--timeout", type=_number(float, 1), default=600, metavar="SECONDS", help="for each try (default: 600)")
@@ -71,7 +60,7 @@ def _add_chair(parser: ArgumentParser) -> None:
 
 
 def build_parser() -> ArgumentParser:
-    """Each benchmark's parser sets `load`, which reads its files."""
+    """Each task's parser sets `load`, which reads its files."""
     parser = ArgumentParser(prog="nolan eval", description="Measure whether NoLan helps a served model.")
     commands = parser.add_subparsers(dest="command", required=True)
 

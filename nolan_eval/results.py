@@ -5,10 +5,10 @@ from typing import Literal
 
 from pydantic import BaseModel, ValidationError
 
+from nolan_client.errors import Problem
+from nolan_eval.answers.journal import check_format
 from nolan_eval.arms import Arm
-from nolan_eval.benchmarks import Metric, Question
-from nolan_eval.errors import Problem
-from nolan_eval.journal import check_format
+from nolan_eval.tasks import Metric, Question
 
 FORMAT, VERSION = "nolan-eval-results", 1
 
@@ -23,7 +23,7 @@ class Estimate(BaseModel):
     high: float | None
 
 
-class Figures(BaseModel):
+class Estimates(BaseModel):
     """An estimate for each metric."""
 
     images: int
@@ -31,12 +31,12 @@ class Figures(BaseModel):
     parts: dict[str, dict[str, Estimate]]
 
 
-class Score(Figures):
+class Score(Estimates):
     arm: str
     failed: int  # questions without an answer
 
 
-class Comparison(Figures):
+class Comparison(Estimates):
     """Its figures are the arm's minus the control's, on the images that both answered."""
 
     arm: str

@@ -9,7 +9,7 @@ import pytest
 import torch
 from hypothesis import settings
 
-from benchmarks.server import Server
+from benchmarks.support.server import Server
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -67,6 +67,6 @@ def tiny(tiny_model, tiny_lora):
 
 @pytest.fixture(scope="session")
 def tiny_reference(tiny_model):
-    from benchmarks.two_pass import TwoPass
+    from benchmarks.support.two_pass import TwoPass
 
     return TwoPass(tiny_model, do_image_splitting=False)

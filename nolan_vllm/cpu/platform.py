@@ -46,7 +46,7 @@ class TorchCpuPlatform(CpuPlatform):
     ) -> str:
         if attn_selector_config.use_mla or attn_selector_config.use_sparse:
             raise NotImplementedError("latent and sparse attention need a GPU")
-        return "nolan_vllm.cpu.attention.Backend"
+        return "nolan_vllm.cpu.kernels.attention.Backend"
 
     @classmethod
     def opaque_attention_op(cls) -> bool:

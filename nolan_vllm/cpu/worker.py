@@ -8,7 +8,8 @@ import torch
 # First, as it patches torch's streams and pinned memory for every import after it.
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from nolan_vllm.cpu import bookkeeping, decode, layers, memory, sampling
+from nolan_vllm.cpu import memory
+from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
 _native = torch.library.Library("_C", "FRAGMENT")

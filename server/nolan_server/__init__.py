@@ -1,1 +1,1 @@
-"""The HTTP layer and the `nolan` command."""
+"""Runs in the API process: the HTTP layer, and the `nolan` command that starts it."""

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from vllm.entrypoints.serve.exception_handling.handlers.validation import clean_loc_for_param
 from vllm.exceptions import VLLMClientError, VLLMServerError
 
-from nolan_vllm.decoding import Refusal
+from nolan_vllm.errors import Refusal
 
 ENCODED = re.compile(r"[A-Za-z0-9+/]{40,}=*")
 

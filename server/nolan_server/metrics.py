@@ -4,8 +4,8 @@ from prometheus_client import Counter, Histogram
 from starlette.routing import get_route_path
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from nolan_vllm.figures import Figures
-from nolan_vllm.modes import MODES
+from nolan_vllm.messages.statistics import TokenStatistics
+from nolan_vllm.method.modes import MODES
 
 GENERATING = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
 OUTCOMES = ("ok", "refused", "busy", "error", "aborted")
@@ -39,14 +39,14 @@ def create_series() -> None:
             metric.labels(mode)
 
 
-def observe(mode: str, figures: list[Figures]) -> None:
-    if not figures:
+def observe(mode: str, statistics: list[TokenStatistics]) -> None:
+    if not statistics:
         return
-    TOKENS.labels(mode).inc(len(figures))
-    CHANGED.labels(mode).inc(sum(token.changed for token in figures))
-    PRIOR_TOKENS.labels(mode).inc(sum(token.prior_tokens for token in figures))
+    TOKENS.labels(mode).inc(len(statistics))
+    CHANGED.labels(mode).inc(sum(token.changed for token in statistics))
+    PRIOR_TOKENS.labels(mode).inc(sum(token.prior_tokens for token in statistics))
     divergence, alpha = DIVERGENCE.labels(mode), ALPHA.labels(mode)
-    for token in figures:
+    for token in statistics:
         divergence.observe(token.divergence)
         alpha.observe(token.alpha)
 
@@ -71,13 +71,13 @@ class CountRequests:
             status = 500
             raise
         finally:
-            call = state.get("call")
+            proxy = state.get("proxy")
             if status == 503:
                 outcome = "busy"
             elif 400 <= status < 500:
                 outcome = "refused"
-            elif status >= 500 or (call and call.error):
+            elif status >= 500 or (proxy and proxy.error):
                 outcome = "error"
             else:
-                outcome = "ok" if call and call.delivered else "aborted"
-            REQUESTS.labels(call.plan.applied.mode if call else UNREAD, outcome).inc()
+                outcome = "ok" if proxy and proxy.delivered else "aborted"
+            REQUESTS.labels(proxy.reporter.applied.mode if proxy else UNREAD, outcome).inc()

@@ -6,9 +6,9 @@ import os
 from pydantic import Field, ValidationError
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
-from nolan_vllm.decoding import Fields, Refusal
-from nolan_vllm.modes import DEFAULT_MODE, MODES
-from nolan_vllm.setup import SetupError
+from nolan_vllm.errors import Refusal, SetupError
+from nolan_vllm.frontend.fields import Fields
+from nolan_vllm.method.modes import DEFAULT_MODE, MODES
 
 
 class Options(BaseSettings):

@@ -3,17 +3,11 @@
 import atexit
 import os
 from argparse import Namespace
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fastapi import FastAPI
 from starlette.datastructures import State
 from starlette.exceptions import HTTPException
-
-if TYPE_CHECKING:
-    from nolan_server.options import Options
-    from nolan_vllm.decoding import Fields
-    from nolan_vllm.prior import PriorCheck
 
 MAX_OPEN_REQUESTS = 1024  # unless --max-num-queued-reqs says otherwise
 
@@ -37,15 +31,6 @@ STOCK_ROUTES = {
 }
 
 
-@dataclass
-class Shared:
-    """`app.state.nolan`: what every request needs."""
-
-    options: "Options"
-    defaults: "Fields"
-    check: "PriorCheck | None"  # None for a model that takes no images
-
-
 class Plugin:
     """It imports in its methods: vLLM only logs a plugin that fails to load, but stops for one that fails later."""
 
@@ -53,7 +38,9 @@ class Plugin:
     required_tasks = None
 
     def attach_router(self, app: FastAPI) -> None:
-        from nolan_server import access, admission, metrics, options, playground, routes
+        from nolan_server import metrics, options, playground
+        from nolan_server.api import routes
+        from nolan_server.middleware import access, admission
 
         self.app, self.options, self.traffic = app, options.load(), admission.Traffic()
         access.check_exposure(app.state.args, self.options)
@@ -70,15 +57,23 @@ class Plugin:
         metrics.create_series()
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
-        from nolan_server import media, rendering
-        from nolan_vllm.setup import check_setup
+        from nolan_server.api.protocol import ChatRequest
+        from nolan_server.media.guard import guard
+        from nolan_vllm.config import check_setup
+        from nolan_vllm.frontend.probe import probe
+        from nolan_vllm.frontend.prompts import Pairer
+
+        async def render(messages: Any) -> Any:
+            request = ChatRequest.model_validate({"messages": []})
+            return (await state.online_renderer.preprocess_chat(request, messages))[1][0]
 
         check_setup(engine_client.vllm_config)
         self._replace_stock_parts()
         scheduler = engine_client.scheduler_config
         self.traffic.limit = scheduler.max_num_queued_reqs = scheduler.max_num_queued_reqs or MAX_OPEN_REQUESTS
-        media.guard(engine_client.renderer, self.options)
-        state.nolan = Shared(self.options, self.options.defaults(), await rendering.probe(state.online_renderer))
+        guard(engine_client.renderer, self.options)
+        check = await probe(engine_client.model_config, engine_client.renderer.get_tokenizer(), render)
+        state.nolan_options, state.nolan_pairer = self.options, Pairer(engine_client.model_config, check)
 
     def _replace_stock_parts(self) -> None:
         """vLLM adds these after `attach_router`."""
@@ -95,7 +90,7 @@ class Plugin:
         app.middleware_stack = None  # rebuilt at the first request
 
     async def start(self, state: State) -> None:
-        from nolan_server.drain import drain_on_sigterm
+        from nolan_server.middleware.drain import drain_on_sigterm
 
         drain_on_sigterm(state, self.traffic)
 

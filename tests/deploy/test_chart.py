@@ -1,7 +1,7 @@
 import pytest
 
-from tests.deploy.chart import EVERYTHING, container, environment, helm, pod, render
-from tests.deploy.programs import Failed
+from tests.deploy.support.chart import EVERYTHING, container, environment, helm, pod, render
+from tests.deploy.support.programs import Failed
 
 
 @pytest.fixture(scope="module")

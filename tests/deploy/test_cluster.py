@@ -16,9 +16,9 @@ import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
-from benchmarks.server import free_port
-from tests.deploy.chart import EVERYTHING, helm, pod, render
-from tests.deploy.programs import PATH, ROOT, Failed, running
+from benchmarks.support.server import free_port
+from tests.deploy.support.chart import EVERYTHING, helm, pod, render
+from tests.deploy.support.programs import PATH, ROOT, Failed, running
 from tests.support.chat import eventually
 
 CUSTOM_KINDS = {

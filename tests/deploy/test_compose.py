@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.deploy.compose import services
+from tests.deploy.support.compose import services
 
 PROFILES = {
     "": {"cpu"},

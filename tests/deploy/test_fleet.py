@@ -16,13 +16,13 @@ import httpx
 import psutil
 import pytest
 
-from benchmarks.photos import fresh_jpeg, question
-from benchmarks.server import Server, free_port
+from benchmarks.support.photos import fresh_jpeg, question
+from benchmarks.support.server import Server, free_port
 from tests.conftest import LIKE_THE_REFERENCE, SMALL_ON_A_GPU
-from tests.deploy.balancer import Dns, start_balancer
-from tests.deploy.chart import container, environment, render
-from tests.deploy.compose import services
-from tests.deploy.programs import program
+from tests.deploy.support.balancer import Dns, start_balancer
+from tests.deploy.support.chart import container, environment, render
+from tests.deploy.support.compose import services
+from tests.deploy.support.programs import program
 from tests.support.chat import eventually
 
 KEY = secrets.token_hex()

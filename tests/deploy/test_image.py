@@ -10,10 +10,10 @@ import tomllib
 import yaml
 from packaging.requirements import Requirement
 
-from benchmarks.server import free_port
-from tests.deploy.chart import CHART
-from tests.deploy.compose import services
-from tests.deploy.programs import ROOT, run
+from benchmarks.support.server import free_port
+from tests.deploy.support.chart import CHART
+from tests.deploy.support.compose import services
+from tests.deploy.support.programs import ROOT, run
 
 DOCKERFILE = (ROOT / "docker/Dockerfile").read_text().replace("\\\n", "")
 VLLM_VERSION = re.search(r"ARG VLLM_VERSION=(.*)", DOCKERFILE)[1]

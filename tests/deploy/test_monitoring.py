@@ -8,10 +8,10 @@ import httpx
 import pytest
 import yaml
 
-from benchmarks.photos import photo, question
-from benchmarks.server import free_port
-from tests.deploy.chart import EVERYTHING, FILES, render
-from tests.deploy.programs import ROOT, run, running
+from benchmarks.support.photos import photo, question
+from benchmarks.support.server import free_port
+from tests.deploy.support.chart import EVERYTHING, FILES, render
+from tests.deploy.support.programs import ROOT, run, running
 from tests.support.chat import ask, eventually
 
 ALERT_TESTS = Path(__file__).with_name("alerts_test.yml")

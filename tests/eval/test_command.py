@@ -10,8 +10,8 @@ from threading import Event
 import pytest
 from PIL import Image
 
-from benchmarks.server import free_port
-from nolan_eval.client import data_url
+from benchmarks.support.server import free_port
+from nolan_client.connection import data_url
 
 SAMPLES = Path(__file__).with_name("version-1")
 
@@ -136,7 +136,7 @@ def test_an_interrupted_run_loses_no_answer(scripted, nolan_eval, questions, sto
     scripted.script = script
     command = ["pope", str(questions), "--url", scripted.url, "--concurrency", "1"]
     # A job in a shell's background starts with SIGINT ignored.
-    start = "import signal as s, nolan_server.cli as c; s.signal(s.SIGINT, s.default_int_handler); c.main()"
+    start = "import signal as s, nolan_server.cli.main as c; s.signal(s.SIGINT, s.default_int_handler); c.main()"
     with subprocess.Popen([sys.executable, "-c", start, "eval", *command]) as process:
         assert reached.wait(120)
         process.send_signal(stop)
@@ -180,7 +180,7 @@ def test_a_run_gives_up_on_a_server_that_keeps_failing(scripted, nolan_eval, que
 @pytest.mark.parametrize(
     ("server", "flags", "message"),
     [
-        ({"key": "secret"}, [], "set VLLM_API_KEY"),
+        ({"key": "secret"}, [], "Set VLLM_API_KEY"),
         ({"is_ours": False}, [], "not `nolan serve`"),
         ({"mode": "off"}, [], "name a mode with --modes"),
         ({}, ["--model", "model:plus"], "--model must be one of model, got"),

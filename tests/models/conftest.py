@@ -2,8 +2,8 @@ from functools import cache
 
 import pytest
 
-from tests.models.engine import Engine
-from tests.models.families import FAMILIES
+from tests.models.support.engine import Engine
+from tests.models.support.families import FAMILIES
 
 
 @pytest.fixture(scope="session")

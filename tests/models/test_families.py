@@ -4,10 +4,10 @@ from functools import cache
 
 import pytest
 
-from tests.models.comparison import BASE, PLUS, assert_fused, passes_of
-from tests.models.conversations import CONVERSATIONS, image
-from tests.models.engine import on_a_cpu
-from tests.models.families import FAMILIES
+from tests.models.support.comparison import BASE, PLUS, assert_fused, passes_of
+from tests.models.support.conversations import CONVERSATIONS, image
+from tests.models.support.engine import on_a_cpu
+from tests.models.support.families import FAMILIES
 from tests.support.reference import noised
 
 RULES = {"plus": PLUS, "base": BASE}

@@ -2,9 +2,9 @@
 
 import pytest
 
-from tests.models.comparison import PLUS, assert_fused, passes
-from tests.models.conversations import image
-from tests.models.engine import Failure
+from tests.models.support.comparison import PLUS, assert_fused, passes
+from tests.models.support.conversations import image
+from tests.models.support.engine import Failure
 
 SIZE = (56, 56)
 

@@ -4,11 +4,11 @@ import shutil
 
 import pytest
 
-from benchmarks.two_pass import contrast
-from tests.models.comparison import BASE, PLUS, assert_fused, assert_trace, passes_of
-from tests.models.conversations import CONVERSATIONS
-from tests.models.engine import Failure, kv_groups, preemptions
-from tests.models.families import FAMILIES
+from benchmarks.support.two_pass import contrast
+from tests.models.support.comparison import BASE, PLUS, assert_fused, assert_trace, passes_of
+from tests.models.support.conversations import CONVERSATIONS
+from tests.models.support.engine import Failure, kv_groups, preemptions
+from tests.models.support.families import FAMILIES
 
 ROUNDING = 0.4  # nats: bfloat16 keeps 8 bits of a logit, and of all that leads to it
 

@@ -7,12 +7,12 @@ from unittest.mock import patch
 import pytest
 from transformers import Gemma2Config, InstructBlipConfig
 
-from benchmarks.server import Server, StartupError
+from benchmarks.support.server import Server, StartupError
 from tests.conftest import SMALL_ON_A_GPU
-from tests.models import checkpoints, templates
-from tests.models.comparison import PLUS
-from tests.models.conversations import image
-from tests.models.engine import Failure, load, on_a_cpu
+from tests.models.support.comparison import PLUS
+from tests.models.support.conversations import image
+from tests.models.support.engine import Failure, load, on_a_cpu
+from tests.models.tiny import checkpoints, templates
 from tests.support.chat import ask, refusal
 
 PARTS = "{% for message in messages %}{% for part in message.content %}{{ part.text }}{% endfor %}{% endfor %}"

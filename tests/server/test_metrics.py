@@ -4,7 +4,7 @@ from contextlib import suppress
 import httpx
 import pytest
 
-from benchmarks.photos import CAPTION, fresh_jpeg, photo, question
+from benchmarks.support.photos import CAPTION, fresh_jpeg, photo, question
 from tests.support import reference
 from tests.support.chat import ask, create, eventually, refusal, together
 

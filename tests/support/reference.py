@@ -3,7 +3,7 @@
 import pytest
 import torch
 
-from benchmarks.two_pass import contrast, divergence
+from benchmarks.support.two_pass import contrast, divergence
 
 
 def one_pass(reference, conversation, images, answer, change_pixels=None):

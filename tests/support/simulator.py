@@ -27,10 +27,10 @@ from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGrou
 from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import RequestStatus
 
-from benchmarks.server import SMOL
-from nolan_vllm.roles import Primary, Prior, role_of
-from nolan_vllm.scheduler import AsyncPairScheduler, PairScheduler
-from nolan_vllm.setup import OFFLINE, SCHEDULER, WORKER_EXTENSION
+from benchmarks.support.server import SMOL
+from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
+from nolan_vllm.messages.roles import Primary, Prior, role_of
+from nolan_vllm.scheduler.scheduler import AsyncPairScheduler, PairScheduler
 from tests.support.workloads import (
     IMAGE_TOKENS,
     Engine,
@@ -139,7 +139,7 @@ def make_core(engine, mutation=None):
     core = EngineCore.__new__(EngineCore)
     with (
         patch("vllm.v1.core.sched.scheduler.MultiModalBudget", lambda *_: budget),
-        patch("nolan_vllm.scheduler.Noise", id),
+        patch("nolan_vllm.scheduler.scheduler.Noise", id),
     ):
         core.scheduler = type("Simulated", (kind,), mutation or {})(
             vllm_config=config,

@@ -6,7 +6,7 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForImageTextToText, AutoProcessor
 
-from benchmarks.server import SMOL
+from benchmarks.support.server import SMOL
 
 WIDTH = 64
 

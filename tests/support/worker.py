@@ -4,7 +4,7 @@ from vllm.platforms import current_platform
 
 if current_platform.is_cpu():
     from nolan_vllm.cpu.worker import InterpretedWorker as KernelWorker
-    from nolan_vllm.kernel import Fuser
+    from nolan_vllm.method.kernel import Fuser
 
     Fuser.with_torch = Fuser.with_triton
 else:

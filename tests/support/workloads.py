@@ -7,7 +7,7 @@ from vllm import SamplingParams
 from vllm.multimodal.inputs import MultiModalFeatureSpec, MultiModalKwargsItem, PlaceholderRange
 from vllm.v1.request import Request
 
-from nolan_vllm.roles import Plain, Primary, with_role
+from nolan_vllm.messages.roles import Plain, Primary, with_role
 
 IMAGE_TOKENS, STOP, CONTEXT = 6, 0, 64
 

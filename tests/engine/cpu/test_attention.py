@@ -8,8 +8,8 @@ import torch
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from nolan_vllm.cpu import layers
-from nolan_vllm.cpu.attention import LONG_RUN, RUN, Builder, Impl
+from nolan_vllm.cpu.kernels import layers
+from nolan_vllm.cpu.kernels.attention import LONG_RUN, RUN, Builder, Impl
 
 KV_HEADS, SIZE, SCALE = 2, 8, 0.7
 
@@ -89,7 +89,7 @@ def test_a_packed_layer_equals_the_plain_one(shape):
 def test_starting_numbas_threads_leaves_torchs_as_they_were():
     script = """
 import ctypes, numba, torch
-from nolan_vllm.cpu import decode
+from nolan_vllm.cpu.kernels import decode
 torch.set_num_threads(1)
 torch.set_num_threads = print  # vLLM's worker disables it
 decode.share_threads()

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import torch
 
-from benchmarks.photos import CAPTION, photo, question
+from benchmarks.support.photos import CAPTION, photo, question
 from tests.conftest import start
 from tests.support.chat import ask
 

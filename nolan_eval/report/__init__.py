@@ -1,0 +1,1 @@
+"""The results, for a terminal and as a page."""

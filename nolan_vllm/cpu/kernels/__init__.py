@@ -1,0 +1,1 @@
+"""Runs in the worker: stand-ins for vLLM's CUDA kernels."""

@@ -1,0 +1,110 @@
+"""NoLan with no server, for scripts."""
+
+import os
+from collections.abc import Coroutine, Iterator, Sequence
+from typing import Any
+
+import vllm
+from PIL import Image
+from vllm import RequestOutput, SamplingParams
+from vllm.renderers.inputs.preprocess import conversation_to_seq
+
+from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
+from nolan_vllm.errors import Refusal
+from nolan_vllm.frontend import images
+from nolan_vllm.frontend.fields import Fields
+from nolan_vllm.frontend.probe import Render, probe
+from nolan_vllm.frontend.prompts import Pairer, Prompts
+from nolan_vllm.frontend.report import Reporter
+from nolan_vllm.method.conversation import listed, map_parts
+
+UNPAIRED = Prompts(Fields.model_validate({}).decoding())
+
+
+def _now(coroutine: Coroutine[Any, Any, Any]) -> Any:
+    """The result of a coroutine that never waits. `asyncio.run` would fail in a notebook, whose loop is running."""
+    try:
+        coroutine.send(None)
+    except StopIteration as done:
+        return done.value
+
+
+def _shown(part: Any) -> Any:
+    """A Pillow image reads like the same file sent to the server."""
+    is_pillow = isinstance(part, dict) and isinstance(part.get("image_pil"), Image.Image)
+    return {**part, "image_pil": images.as_shown(part["image_pil"])} if is_pillow else part
+
+
+class LLM(vllm.LLM):
+    """`vllm.LLM`, whose `chat` decodes images with NoLan. Its other methods serve text, and refuse images."""
+
+    def __init__(self, model: str, **kwargs: Any) -> None:
+        os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
+        kwargs["additional_config"] = {**kwargs.get("additional_config", {}), OFFLINE: True}
+        super().__init__(model, scheduler_cls=SCHEDULER, worker_extension_cls=WORKER_EXTENSION, **kwargs)
+        images.install(self.renderer)
+        self._pairer = Pairer(self.model_config, _now(probe(self.model_config, self.get_tokenizer(), self._render())))
+        self._asked: Iterator[tuple[Fields, Reporter]] = iter(())
+        self._prompts = UNPAIRED
+
+    def chat(
+        self,
+        messages: Any,
+        sampling_params: SamplingParams | Sequence[SamplingParams] | None = None,
+        *args: Any,
+        nolan_mode: str | list[str | None] | None = None,
+        gamma: float | list[float | None] | None = None,
+        nolan_cutoff: float | list[float | None] | None = None,
+        nolan_trace: bool | list[bool | None] | None = None,
+        **kwargs: Any,
+    ) -> list[RequestOutput]:
+        """`vllm.LLM.chat` with the server's fields, each one value or a list with one a conversation.
+
+        Each completion gets a `nolan` attribute: a `Report`, like a choice of the server's.
+        """
+        count = len(conversation_to_seq(messages))
+        fields = {"nolan_mode": nolan_mode, "gamma": gamma, "nolan_cutoff": nolan_cutoff, "nolan_trace": nolan_trace}
+        columns = {name: value if isinstance(value, list) else [value] * count for name, value in fields.items()}
+        for name, values in columns.items():
+            if len(values) != count:
+                raise Refusal(name, f"{name} must have one value a conversation ({count}), got {len(values)}")
+        asked = [Fields.model_validate({name: columns[name][index] for name in fields}) for index in range(count)]
+        reporters = [Reporter(each.nolan_trace, self.get_tokenizer()) for each in asked]
+        self._asked = zip(asked, reporters, strict=True)
+        try:
+            results = super().chat(messages, sampling_params, *args, **kwargs)
+        finally:
+            self._asked = iter(())
+        for index, (reporter, result) in enumerate(zip(reporters, results, strict=True)):
+            # Offline, vLLM drops the engine's message and would hand back an empty answer.
+            if any(output.finish_reason == "error" for output in result.outputs):
+                raise Refusal(
+                    "messages",
+                    f"the engine refused conversation {index}: its pair is too long for the KV cache, or its mode or "
+                    "schema cannot be applied. The server gives the exact reason for the same request",
+                )
+            reporter.record(result)
+            for output in result.outputs:
+                output.nolan = reporter.report(output.index)  # type: ignore[attr-defined]
+        return results
+
+    def _render(self, **options: Any) -> Render:
+        async def render(messages: Any) -> Any:
+            return self._preprocess_chat([messages], **options)[0]
+
+        return render
+
+    def _preprocess_chat_one(self, conversation: Any, **options: Any) -> Any:  # type: ignore[override]
+        # vLLM renders one conversation, adds it to the engine, and goes on to the next.
+        if (asked := next(self._asked, None)) is None:
+            return super()._preprocess_chat_one(conversation, **options)
+        (fields, reporter), messages = asked, map_parts(listed(conversation), _shown)
+        limits = self.renderer.default_chat_tok_params.with_kwargs(**options["tokenization_kwargs"] or {})
+        self._prompts = _now(self._pairer.prompts(messages, fields.decoding(), self._render(**options), limits))
+        reporter.applied = fields.decoding().applied_to(messages)
+        return self._prompts.primary
+
+    def _add_request(self, prompt: Any, params: Any, *args: Any, **kwargs: Any) -> str:
+        # Every method's requests pass through here.
+        prompts, self._prompts = self._prompts, UNPAIRED
+        return super()._add_request(prompt, prompts.params(prompt, params), *args, **kwargs)

@@ -1,0 +1,1 @@
+"""What crosses processes: a sequence's role on the way in, and a token's statistics on the way out."""

@@ -1,0 +1,1 @@
+"""What NoLan is: the modes, their priors and the rule. Any process may import it, as it needs no engine."""

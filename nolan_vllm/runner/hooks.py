@@ -1,0 +1,74 @@
+"""The hooks in vLLM's model runner. They are the same on CUDA and on a CPU."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
+
+from nolan_vllm.config import check_setup
+from nolan_vllm.errors import SetupError
+
+if TYPE_CHECKING:
+    from vllm.v1.worker.gpu.input_batch import InputBatch
+    from vllm.v1.worker.gpu.model_runner import GPUModelRunner as Runner
+else:
+    Runner = object
+
+
+class FusingRunner(Runner):
+    def _init_runtime_state(self, **kwargs: Any) -> None:
+        # It runs before memory is profiled, so the KV pool is sized around our buffers.
+        from vllm.v1.worker.gpu.model_states.interface import ModelState
+
+        from nolan_vllm.runner.state import FusionState
+
+        super()._init_runtime_state(**kwargs)
+        if type(self.model_state).custom_sampler is not ModelState.custom_sampler:
+            raise SetupError(f"NoLan cannot run {type(self.model).__name__}, which has a sampler of its own.")
+        self.fusion = FusionState(self.req_states)
+        self.sampling: InputBatch | None = None
+        project = self.model_state.compute_sample_logits
+
+        # The one point between the model's logits and the grammar mask. A logits processor would run too late.
+        def compute_sample_logits(hidden_states: torch.Tensor) -> torch.Tensor:
+            logits = project(hidden_states)
+            if self.masked_token_ids is not None:
+                logits.index_fill_(-1, self.masked_token_ids, -torch.inf)
+            return logits if self.sampling is None else self.fusion.fuse(logits, self.sampling)
+
+        self.model_state.compute_sample_logits = compute_sample_logits  # type: ignore[method-assign]
+
+    def add_requests(self, scheduler_output: SchedulerOutput) -> None:
+        # New and resumed requests get their slots here.
+        super().add_requests(scheduler_output)
+        for new in scheduler_output.scheduled_new_reqs:
+            self.fusion.add_request(new.req_id, new.sampling_params)
+
+    def _remove_request(self, req_id: str) -> bool:
+        # Finished and preempted requests lose them here.
+        self.fusion.remove_request(req_id)
+        return super()._remove_request(req_id)
+
+    def sample(
+        self, hidden_states: torch.Tensor, input_batch: "InputBatch", grammar_output: GrammarOutput | None
+    ) -> Any:
+        # Sampling runs outside CUDA graphs, so the graphs need no change.
+        self.sampling = input_batch
+        result = super().sample(hidden_states, input_batch, grammar_output)
+        self.sampling = None
+        self.fusion.feed(result[0], input_batch)
+        return result
+
+
+class WorkerExtension:
+    """Named by `--worker-extension-cls`."""
+
+    def init_worker_extension(self: Any) -> None:
+        # vLLM calls this once the worker has built its runner, whose class depends on the platform.
+        from vllm.v1.worker.gpu.model_runner import GPUModelRunner
+
+        check_setup(self.vllm_config)
+        runner = type(self.model_runner)
+        if not issubclass(runner, GPUModelRunner):
+            raise SetupError(f"NoLan needs vLLM's GPUModelRunner, and this platform uses {runner.__name__}.")
+        self.model_runner.__class__ = type(f"Fusing{runner.__name__}", (FusingRunner, runner), {})

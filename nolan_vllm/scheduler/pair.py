@@ -1,0 +1,61 @@
+"""A primary and its prior, as the scheduler holds them."""
+
+from dataclasses import dataclass, replace
+
+from vllm import SamplingParams
+from vllm.multimodal.inputs import MultiModalFeatureSpec
+from vllm.v1.request import Request
+
+from nolan_vllm.messages.roles import Primary, Prior, with_role
+from nolan_vllm.method.modes import MODES
+from nolan_vllm.scheduler.noise import Noise
+
+
+@dataclass(eq=False, slots=True)
+class Pair:
+    primary: Request
+    prior: Request
+    # How many output tokens the prior has been scheduled through; negative while it reads its prompt.
+    reached: int = -1
+
+    @property
+    def is_level(self) -> bool:
+        """Whether the prior's logits for the primary's next token exist, or will by the end of this step."""
+        return self.reached == self.primary.num_output_tokens + self.primary.num_output_placeholders
+
+    def follow(self) -> None:
+        """Give the prior the tokens that the primary has sampled, and room for those still in flight."""
+        if new := self.primary.output_token_ids[self.prior.num_output_tokens :]:
+            self.prior.append_output_token_ids(new)
+        self.prior.num_output_placeholders = self.primary.num_output_placeholders
+
+
+def _images(primary: Request, role: Primary, noise: Noise) -> list[MultiModalFeatureSpec]:
+    images = [
+        replace(image, mm_position=replace(image.mm_position, offset=offset))
+        for image, offset in zip(primary.mm_features, role.prior_images, strict=False)
+    ]
+    seed = (primary.sampling_params and primary.sampling_params.seed) or 0
+    return [noise.added_to(image, seed) for image in images] if MODES[role.mode].prior.noised else images
+
+
+def make_pair(primary: Request, role: Primary, noise: Noise) -> Pair:
+    assert primary.sampling_params is not None
+    # The prior's sample is thrown away. It is greedy only beside a greedy primary: that is cheapest, but one
+    # greedy row turns FlashInfer's sampler off for the whole batch.
+    temperature = 0.0 if primary.sampling_params.temperature == 0 else 1.0
+    params = SamplingParams(max_tokens=primary.max_tokens + 1, temperature=temperature)
+    prior = Request(
+        f"{primary.request_id}:prior",
+        role.prior_prompt,
+        with_role(params, Prior(primary.request_id)),
+        pooling_params=None,
+        client_index=primary.client_index,
+        arrival_time=primary.arrival_time,
+        mm_features=_images(primary, role, noise),
+        lora_request=primary.lora_request,
+        cache_salt=primary.cache_salt,
+        priority=primary.priority,
+        block_hasher=primary._block_hasher,
+    )
+    return Pair(primary, prior)

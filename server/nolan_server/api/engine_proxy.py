@@ -1,0 +1,104 @@
+"""One HTTP request's way through vLLM's handlers.
+
+Each request gets a shallow copy of the stock handler, with a renderer and an engine client of its own. So vLLM's
+OpenAI layer runs unchanged, and no state is shared between requests.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from copy import copy
+from typing import Any, TypeVar
+
+from fastapi import Request
+from vllm import RequestOutput, SamplingParams
+from vllm.exceptions import RetryableRequestError
+
+from nolan_server import metrics
+from nolan_server.errors import as_refusal
+from nolan_vllm.errors import Refusal, shown, unpacked
+from nolan_vllm.frontend.prompts import Prompts
+from nolan_vllm.frontend.report import Reporter
+from nolan_vllm.method.conversation import listed
+from nolan_vllm.method.modes import MODES
+
+Handler = TypeVar("Handler")
+
+
+def apply_suffix(request: Any, models: Any) -> None:
+    """Move the mode from `MODEL:mode` to `nolan_mode`."""
+    name, _, mode = (request.model or "").rpartition(":")
+    if not name or mode not in MODES or models.is_base_model(request.model) or request.model in models.lora_requests:
+        return
+    if request.nolan_mode not in (None, mode):
+        raise Refusal("nolan_mode", f"the model name asks for {mode} and nolan_mode for {request.nolan_mode}; give one")
+    request.model, request.nolan_mode = name, mode
+
+
+class EngineProxy:
+    """It stands in for the engine client: all but `generate` goes to the real one."""
+
+    def __init__(self, request: Any, raw_request: Request, choices: int = 1) -> None:
+        state = raw_request.app.state
+        apply_suffix(request, state.openai_serving_models)
+        if not 1 <= choices <= state.nolan_options.max_n:
+            raise Refusal("n", f"a request must have 1 to {state.nolan_options.max_n} choices, got {shown(choices)}")
+        self.engine = state.engine_client
+        self.stock_renderer, self.pairer = state.online_renderer, state.nolan_pairer
+        self.prompts = Prompts(request.decoding(state.nolan_options.defaults()))
+        self.reporter = Reporter(request.nolan_trace, self.engine.renderer.get_tokenizer())
+        self.answering = False  # whether the engine has produced anything
+        self.delivered = False  # whether the whole answer went to the client
+        self.error: Exception | None = None
+        raw_request.state.proxy = self
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.engine, name)
+
+    def handler(self, stock: Handler) -> Handler:
+        handler = copy(stock)
+        vars(handler).update(engine_client=self, online_renderer=self._renderer())
+        return handler
+
+    def _renderer(self) -> Any:
+        stock, renderer = self.stock_renderer, copy(self.stock_renderer)
+
+        # Chat and Responses both render through `preprocess_chat`.
+        async def preprocess_chat(request: Any, messages: list[Any], *, parser: Any = None, **kwargs: Any) -> Any:
+            with as_refusal("messages"):
+                messages = listed(messages)
+            asked, conversation = self.prompts.asked, []
+            self.reporter.applied = asked.applied_to(messages)
+
+            async def render(each: list[Any]) -> Any:
+                # A parser changes the request, so only the primary, which comes last, gets it.
+                options = kwargs | {"parser": parser if each is messages else None}
+                conversation[:], (prompt,) = await stock.preprocess_chat(request, each, **options)
+                return prompt
+
+            limits = request.build_tok_params(stock.model_config)
+            self.prompts = await self.pairer.prompts(messages, asked, render, limits)
+            return conversation, [self.prompts.primary]
+
+        # Before that, Responses turns its items into messages, and trips over those that it does not expect.
+        async def render_responses(*args: Any, **kwargs: Any) -> Any:
+            with as_refusal("input"):
+                return await type(stock).render_responses(renderer, *args, **kwargs)
+
+        vars(renderer).update(preprocess_chat=preprocess_chat, render_responses=render_responses)
+        return renderer
+
+    async def generate(
+        self, prompt: Any, params: SamplingParams, *args: Any, **kwargs: Any
+    ) -> AsyncGenerator[RequestOutput]:
+        try:
+            results = self.engine.generate(prompt, self.prompts.params(prompt, params), *args, **kwargs)
+            async with aclosing(results):
+                async for result in results:
+                    if any(output.finish_reason == "abort" for output in result.outputs):
+                        raise RetryableRequestError("the server dropped the request as it shut down; send it again")
+                    self.answering = True
+                    metrics.observe(self.reporter.applied.mode, self.reporter.record(result))
+                    yield result
+        except Exception as error:
+            self.error = unpacked(error)
+            raise self.error from None

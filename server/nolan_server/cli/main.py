@@ -1,0 +1,22 @@
+"""The `nolan` command. Each subcommand imports what it needs, as vLLM alone takes seconds to load."""
+
+import argparse
+import sys
+from importlib import import_module
+from importlib.metadata import version
+
+COMMANDS = {
+    "serve": ("nolan_server.cli.serve", "start the server; takes the flags of `vllm serve`"),
+    "eval": ("nolan_eval.cli", "measure whether NoLan helps a served model"),
+    "ask": ("nolan_client.ask", "ask a running server about an image"),
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="nolan", description="Vision-language models that trust the image.")
+    parser.add_argument("--version", action="version", version=version("nolan-vllm"))
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, (_, summary) in COMMANDS.items():
+        commands.add_parser(name, help=summary)
+    module, _ = COMMANDS[parser.parse_args(sys.argv[1:2]).command]
+    import_module(module).main(sys.argv[2:])

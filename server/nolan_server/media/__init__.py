@@ -1,0 +1,1 @@
+"""Getting images from strangers safely."""

@@ -1,0 +1,49 @@
+"""Who may use the server."""
+
+import ipaddress
+from argparse import Namespace
+
+from starlette.datastructures import Headers
+from starlette.routing import get_route_path
+from starlette.types import Receive, Scope, Send
+from vllm import envs
+from vllm.entrypoints.serve.middleware.authenticate import AuthenticationMiddleware
+
+from nolan_server.errors import error_response
+from nolan_server.options import Options
+from nolan_vllm.errors import SetupError
+
+OPEN_PATHS = ("/health", "/ready", "/metrics", "/", "")  # the last is a path prefix without its slash
+OPEN_FOLDER = "/playground/"
+
+
+def api_keys(args: Namespace) -> list[str]:
+    return [key for key in args.api_key or [envs.VLLM_API_KEY] if key]
+
+
+def is_loopback(host: str | None) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host or "").is_loopback
+    except ValueError:
+        return False
+
+
+def check_exposure(args: Namespace, options: Options) -> None:
+    if not (args.uds or is_loopback(args.host) or api_keys(args) or options.allow_no_key):
+        raise SetupError(
+            f"anyone who can reach {args.host or 'this machine'} could use the server. Set VLLM_API_KEY, or bind "
+            "--host 127.0.0.1, or pass --nolan-allow-no-key (NOLAN_ALLOW_NO_KEY=1) if the network guards it."
+        )
+
+
+class RequireKey(AuthenticationMiddleware):
+    """vLLM's guards a list of paths. This guards all but a list, so that a new route is guarded from its first day."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] != "lifespan":
+            path = get_route_path(scope)
+            if not (path in OPEN_PATHS or path.startswith(OPEN_FOLDER) or self.verify_token(Headers(scope=scope))):
+                response = error_response(401, "the API key is missing or wrong; send it as Authorization: Bearer KEY")
+                response.headers["WWW-Authenticate"] = "Bearer"
+                return await response(scope, receive, send)
+        await self.app(scope, receive, send)

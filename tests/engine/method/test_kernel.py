@@ -1,0 +1,116 @@
+"""Without a GPU the kernel runs in Triton's interpreter. These tests need torch and Triton, and not vLLM."""
+
+import math
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from nolan_vllm.method import kernel
+from nolan_vllm.method.rule import Rule, fuse
+
+DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+RULES = [
+    Rule(0.8, True, 0.1),
+    Rule(1.0, False, 0.0),
+    Rule(10.0, True, 1.0, floor=0.3),
+    Rule(0.3, False, 0.02, gate=0.5),
+]
+
+
+def batch(vocab, pairs=4, dtype=torch.float32, seed=0):
+    """Primaries, then priors, then a last row that the first pair's cutoff judges."""
+    logits = 4 * torch.randn(2 * pairs + 1, vocab, generator=torch.Generator().manual_seed(seed))
+    logits[pairs : 2 * pairs] = logits[:pairs] + logits[pairs : 2 * pairs] / 4
+    rows = torch.tensor([[pair, pairs + pair, pair or 2 * pairs] for pair in range(pairs)])
+    rules = torch.tensor([RULES[pair % len(RULES)] for pair in range(pairs)])
+    return logits.to(DEVICE, dtype), rows.to(DEVICE), rules.to(DEVICE)
+
+
+def check(logits, rows, rules, method="with_triton"):
+    fuser, out = kernel.Fuser(len(rows), logits.shape[1], DEVICE), torch.full(logits.shape, 7.0, device=DEVICE)
+    getattr(fuser, method)(logits, out, rows, rules)
+    for (primary, prior, judged), rule, stats in zip(rows.tolist(), rules.tolist(), fuser.stats, strict=True):
+        m, u = logits[primary].float(), logits[prior].float()
+        fused, divergence, alpha = fuse(m, u, Rule(*rule), logits[judged].float())
+        torch.testing.assert_close(out[primary], fused, atol=2e-3, rtol=1e-4)
+        expected = [divergence, alpha, m.logsumexp(0), u.logsumexp(0), fused.max(), fused[m == m.max()].max()]
+        torch.testing.assert_close(stats, torch.stack(expected), atol=2e-3, rtol=1e-4)
+    assert (out[len(rows) :] == 7).all(), "only the primaries' rows are written"
+
+
+@pytest.mark.parametrize("method", ["with_triton", "with_torch"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("vocab", [1, 37, kernel.BLOCK, 2 * kernel.BLOCK + 1])
+def test_each_pair_equals_the_rule_with_its_own_settings(vocab, dtype, method):
+    check(*batch(vocab, dtype=dtype), method)
+
+
+@settings(max_examples=10)
+@given(st.integers(2, 3 * kernel.BLOCK), st.floats(0, 0.99), st.integers(0, 1000))
+@pytest.mark.parametrize("method", ["with_triton", "with_torch"])
+def test_masked_entries_and_whole_masked_blocks_stay_out(method, vocab, share, seed):
+    logits, rows, rules = batch(vocab, seed=seed)
+    logits[:, : int(vocab * share)] = -math.inf
+    check(logits, rows, rules, method)
+
+
+def test_equal_logits_give_no_divergence():
+    logits, rows, rules = batch(5000)
+    logits[4:8] = logits[:4]
+    check(logits, rows, rules)
+
+
+def test_fusing_in_place_gives_the_same_logits():
+    logits, rows, rules = batch(5000)
+    fuser, out = kernel.Fuser(4, 5000, DEVICE), logits.clone()
+    fuser.with_triton(logits, out, rows, rules)
+    fuser.with_triton(logits, logits, rows, rules)
+    assert torch.equal(logits, out)
+
+
+COMPILE = """
+import sys, triton
+from triton.backends.compiler import GPUTarget
+from nolan_vllm.method import kernel
+
+assert "vllm" not in sys.modules
+for arch in 80, 90:
+    for write in False, True:
+        constants = kernel.constants(151_936) | {"WRITE": write}
+        types = dict.fromkeys(kernel._fusion_kernel.arg_names, "*fp32") | dict.fromkeys(constants, "constexpr")
+        types |= {"stride": "i32", "vocab": "i32", "rows": "*i64"}
+        source = triton.compiler.ASTSource(kernel._fusion_kernel, types, constants)
+        binary = triton.compile(source, target=GPUTarget("cuda", arch, 32))
+        print(arch, f"sm_{arch}" in binary.asm["ptx"] and len(binary.asm["cubin"]) > 0)
+"""
+
+
+def test_the_kernel_imports_without_vllm_and_compiles_for_a100_and_h100(tmp_path):
+    env = os.environ | {"TRITON_INTERPRET": "0", "TRITON_CACHE_DIR": str(tmp_path)}
+    result = subprocess.run([sys.executable, "-c", COMPILE], env=env, capture_output=True, text=True)
+    assert result.stdout.splitlines() == ["80 True", "80 True", "90 True", "90 True"], result.stderr
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("vocab", [32_064, 151_936, 262_208])
+def test_real_vocabularies_equal_the_rule_on_a_gpu(vocab):
+    check(*batch(vocab, pairs=64, dtype=torch.bfloat16))
+
+
+@pytest.mark.gpu
+def test_fusing_neither_syncs_nor_allocates_on_a_gpu():
+    logits, rows, rules = batch(151_936)
+    fuser = kernel.Fuser(4, 151_936, DEVICE)
+    fuser(logits, logits, rows, rules)
+    before = torch.cuda.memory_stats()["allocation.all.allocated"]
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        fuser(logits, logits, rows, rules)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert torch.cuda.memory_stats()["allocation.all.allocated"] == before

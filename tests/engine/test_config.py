@@ -1,0 +1,35 @@
+from copy import copy
+
+import pytest
+
+from nolan_vllm.config import check_setup
+from nolan_vllm.errors import SetupError
+from tests.support.simulator import base_config
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value", "named"),
+    [
+        ("scheduler_config", "scheduler_cls", None, "--scheduler-cls"),
+        ("parallel_config", "worker_extension_cls", "", "--worker-extension-cls"),
+        (None, "additional_config", {}, "VLLM_PLUGINS"),
+        ("parallel_config", "pipeline_parallel_size", 2, "--pipeline-parallel-size"),
+        ("parallel_config", "decode_context_parallel_size", 2, "--decode-context-parallel-size"),
+        ("parallel_config", "prefill_context_parallel_size", 2, "--prefill-context-parallel-size"),
+        ("parallel_config", "enable_batch_sharded_sampling", True, "--enable-batch-sharded-sampling"),
+        (None, "speculative_config", object(), "--speculative-config"),
+        (None, "kv_transfer_config", object(), "--kv-transfer-config"),
+        ("cache_config", "kv_offloading_size", 1, "--kv-offloading-size"),
+        ("model_config", "return_sampling_mask", True, "--return-sampling-mask"),
+        ("scheduler_config", "max_num_seqs", 1, "--max-num-seqs"),
+    ],
+)
+def test_a_missing_part_or_a_refused_option_is_named(part, name, value, named):
+    config = target = copy(base_config())
+    check_setup(config)
+    if part:
+        setattr(config, part, target := copy(getattr(config, part)))
+    assert name in vars(target)
+    setattr(target, name, value)
+    with pytest.raises(SetupError, match=named):
+        check_setup(config)
