@@ -22,14 +22,15 @@ from transformers import LlamaConfig, LlamaForCausalLM  # noqa: E402
 from triton.testing import do_bench, do_bench_cudagraph  # noqa: E402
 
 from nolan_vllm.method.kernel import Fuser  # noqa: E402
-from nolan_vllm.method.rule import Rule, fuse  # noqa: E402
+from nolan_vllm.method.rule import Rule, Words, fuse  # noqa: E402
+from nolan_vllm.method.words import WordState  # noqa: E402
 
 DEVICE = torch.device("cuda" if GPU else "cpu")
 VOCABS = (32_064, 151_936, 262_208) if GPU else (5000,)
 PAIRS = (1, 8, 64, 256) if GPU else (2,)
 BATCHES, CONTEXT = ((1, 8, 32), 600) if GPU else ((2,), 8)
 TINY = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-RULE = Rule(0.8, True, 0.1)
+RULES = {"plus": Rule(0.8, True, 0.1), "floor": Rule(0.8, True, 0.1, floor=0.25)}
 
 
 def microseconds(work: Callable[[], Any], graphed: bool = False) -> float:
@@ -47,18 +48,26 @@ def copy_bandwidth() -> float:
     return 2 * source.nbytes / microseconds(partial(torch.empty_like(source).copy_, source))
 
 
-def kernel(vocab: int, pairs: int, bandwidth: float) -> None:
+def kernel(vocab: int, pairs: int, mode: str, bandwidth: float) -> None:
     logits = 4 * torch.randn(2 * pairs, vocab, device=DEVICE)
     rows = torch.arange(pairs, device=DEVICE)[:, None] + torch.tensor([0, pairs, 0], device=DEVICE)
-    out, fuser = torch.empty_like(logits), Fuser(pairs, vocab, DEVICE)
-    ours = partial(fuser.with_triton, logits, out, rows, torch.tensor([RULE] * pairs, device=DEVICE))
-    eager = partial(fuse, logits[:pairs], logits[pairs:], RULE)
+    words, rule = WordState([" word"] * vocab, pairs, DEVICE), RULES[mode]
+    out, fuser = torch.empty_like(logits), Fuser(words)
+    ours = partial(fuser.with_triton, logits, logits, out, rows, torch.tensor([rule] * pairs, device=DEVICE))
+    eager = partial(
+        fuse,
+        logits[:pairs],
+        logits[pairs:],
+        rule,
+        None,
+        Words(words.begins[:1].expand(pairs, -1), words.said, words.places[:, 1].bool()),
+    )
     ours()
     torch.testing.assert_close(out[:pairs], eager().logits, atol=1e-2, rtol=1e-4)
     launched, on_device = microseconds(ours), microseconds(ours, graphed=True)
     moved = 5 * pairs * vocab * 4  # both rows are read twice, and one is written
     print(
-        f"vocabulary {vocab:6}, {pairs:3} pairs: {launched:7.1f} us, {on_device:7.1f} us in a CUDA graph, "
+        f"{mode:5}, vocabulary {vocab:6}, {pairs:3} pairs: {launched:7.1f} us, {on_device:7.1f} us in a CUDA graph, "
         f"{microseconds(eager) / launched:4.1f}x eager torch, {moved / launched / bandwidth:4.0%} of copy bandwidth"
     )
 
@@ -80,7 +89,8 @@ def main() -> None:
     bandwidth = copy_bandwidth()
     for vocab in VOCABS:
         for pairs in PAIRS:
-            kernel(vocab, pairs, bandwidth)
+            for mode in RULES:
+                kernel(vocab, pairs, mode, bandwidth)
     # LlamaConfig's defaults are the 7B shape, which is LLaVA-1.5-7B's language model.
     with DEVICE:
         model = LlamaForCausalLM._from_config(LlamaConfig(**({} if GPU else TINY)), dtype=torch.bfloat16).eval()  # type: ignore[arg-type]

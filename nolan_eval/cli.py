@@ -3,6 +3,7 @@
 import asyncio
 import sys
 from argparse import Namespace
+from contextlib import suppress
 from pathlib import Path
 
 from nolan_client.errors import Problem
@@ -16,6 +17,7 @@ from nolan_eval.options import build_parser
 from nolan_eval.report import page, terminal
 from nolan_eval.results import Answer, Item, Results, Setup
 from nolan_eval.scores.analysis import Analysis
+from nolan_eval.scores.matching import without_thinking
 from nolan_eval.tasks import Task
 
 INCOMPLETE, BAD_INPUT, INTERRUPTED = 1, 2, 130
@@ -27,7 +29,7 @@ def _item(task: Task, row: list[Request], journal: Journal, failures: dict[str, 
         if request.key in failures:
             item.failures[request.arm.name] = failures[request.key]
         else:
-            text = journal.answers[request.key]
+            text = without_thinking(journal.answers[request.key])
             item.answers[request.arm.name] = Answer(text=text, **task.judge(item.question, text)._asdict())
     return item
 
@@ -37,13 +39,17 @@ async def _evaluate(args: Namespace) -> Results:
     args.url = args.url if "://" in args.url else f"http://{args.url}"
     client = Client(args, args.timeout, args.retries)
     async with client.sdk:
-        model = await client.model(args.model)
+        model = model_now = await client.model(args.model)
         settings = await resolve(client, model, args.modes or [None], sorted(args.gammas or [None]), args.cutoff)
-        arms = with_controls(settings, args.decoding)
+        arms = [arm for arm in with_controls(settings, args.decoding) if not (args.greedy_only and arm.sampled)]
         args.out.mkdir(parents=True, exist_ok=True)
         journal = Journal(args.out / "answers.jsonl")
-        rows = plan(task.questions, arms, model, args.max_tokens, args.seed)
+        rows = plan(task, arms, model, args.max_tokens, args.seed)
         failures = await collect(client, [request for row in rows for request in row], journal, args.concurrency)
+        with suppress(Problem):  # a server that is gone has failed its requests, and the report says so
+            model_now = await client.model(model.id)
+    if model_now.fingerprint != model.fingerprint:
+        raise Problem("the server's model or settings changed during the run; run it again with another --out")
     items = [_item(task, row, journal, failures) for row in rows]
     return Analysis(task, arms, items).results(Setup(model=model.id, max_tokens=args.max_tokens, seed=args.seed))
 

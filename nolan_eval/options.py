@@ -1,12 +1,13 @@
 """The command line of `nolan eval`."""
 
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from math import inf
 from pathlib import Path
 
 from nolan_client.connection import add_flags
-from nolan_eval.tasks import chair, mme, pope, questions
+from nolan_eval.inputs.files import Files
+from nolan_eval.tasks import chair, extraction, mme, pope, questions, transcription
 
 
 def _number(kind: Callable[[str], float], low: float, high: float = inf) -> Callable[[str], float]:
@@ -20,12 +21,13 @@ def _number(kind: Callable[[str], float], low: float, high: float = inf) -> Call
 
 def _add_shared(parser: ArgumentParser, max_tokens: int, limit: int | None = None) -> None:
     count = _number(int, 1)
-    add = parser.add_argument_group("what to compare; the three controls always run").add_argument
+    add = parser.add_argument_group("what to compare; plain decoding runs too").add_argument
     add("--modes", nargs="+", metavar="MODE", help="NoLan modes (default: the server's)")
     add("--gammas", nargs="+", type=_number(float, 0), metavar="GAMMA", help="sweep these (default: each mode's own)")
     add("--cutoff", type=_number(float, 0, 1), help="0 gives the paper's exact rule (default: the server's)")
     both = ["greedy", "sampled"]
     add("--decoding", nargs="+", choices=both, default=both, help="sampled is at temperature 1 (default: both)")
+    add("--greedy-only", action="store_true", help="leave out all sampled arms, the two controls too")
     add = parser.add_argument_group("the run").add_argument
     add("--limit", type=count, default=limit, metavar="N", help=f"images from each part (default: {limit or 'all'})")
     add("--max-tokens", type=count, default=max_tokens, metavar="N", help="for each answer (default: %(default)s)")
@@ -54,9 +56,18 @@ def _add_chair(parser: ArgumentParser) -> None:
     add("--images", type=Path, required=True, metavar="DIR", help="where the images are")
     add("--objects", type=Path, required=True, metavar="FILE", help="COCO's instances, or {file name: [category]}")
     add("--captions", type=Path, metavar="FILE", help="COCO's captions, or {file name: [caption]}; adds to the truth")
-    add("--synonyms", type=Path, required=True, metavar="FILE", help="CHAIR's synonyms.txt")
+    add("--synonyms", type=Path, metavar="FILE", help="such as CHAIR's synonyms.txt (default: the labels' own words)")
     add("--prompt", default="Describe this image in detail.", metavar="TEXT", help="(default: %(default)r)")
     _add_shared(parser, max_tokens=512, limit=500)
+
+
+def _add_tolerance(parser: ArgumentParser) -> None:
+    summary = "a number may be off by this share; ChartQA allows 0.05 (default: 0)"
+    parser.add_argument("--tolerance", type=_number(float, 0, 1), default=0, metavar="SHARE", help=summary)
+
+
+def _files(args: Namespace) -> Files:
+    return Files(args.files, args.images, args.suffix, args.limit)
 
 
 def build_parser() -> ArgumentParser:
@@ -69,22 +80,27 @@ def build_parser() -> ArgumentParser:
         added.set_defaults(load=load)
         return added
 
-    added = command("pope", "yes-or-no questions on objects", lambda a: pope.load(a.files, a.images, a.suffix, a.limit))
-    _add_files(added, "Answer yes or no.", max_tokens=6)
+    added = command("questions", "your own questions", lambda a: questions.load(_files(a), a.tolerance))
+    _add_files(added, "Answer with a single word or phrase.", max_tokens=16)
+    _add_tolerance(added)
+    added = command("transcription", "reading the text in images", lambda a: transcription.load(_files(a)))
+    _add_files(added, "", max_tokens=512)
+    added = command("extraction", "filling in a schema", lambda a: extraction.load(_files(a), a.schema, a.tolerance))
+    added.add_argument("--schema", type=Path, required=True, metavar="FILE", help="a JSON schema")
+    _add_files(added, "", max_tokens=512)
+    _add_tolerance(added)
     added = command(
         "chair",
         "invented objects in captions",
         lambda a: chair.load(a.images, a.objects, a.captions, a.synonyms, a.prompt, a.limit),
     )
     _add_chair(added)
-    added = command(
-        "mme", "MME's existence, count, position and color", lambda a: mme.load(a.folder, a.suffix, a.limit)
-    )
+    added = command("pope", "yes-or-no questions on objects", lambda a: pope.load(_files(a)))
+    _add_files(added, "Answer yes or no.", max_tokens=6)
+    added = command("mme", "MME's hallucination subset", lambda a: mme.load(a.folder, a.suffix, a.limit))
     added.add_argument("folder", type=Path, help="the release's folder, which holds one folder a subtask")
     _add_suffix(added, "")
     _add_shared(added, max_tokens=4)
-    added = command("questions", "your own questions", lambda a: questions.load(a.files, a.images, a.suffix, a.limit))
-    _add_files(added, "Answer with a single word or phrase.", max_tokens=16)
     added = command("report", "print a results file and write its HTML page again", None)
     added.add_argument("file", type=Path, help="the JSON file of a run")
     return parser

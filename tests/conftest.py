@@ -10,6 +10,7 @@ import torch
 from hypothesis import settings
 
 from benchmarks.support.server import Server
+from nolan_server.cli.serve import DEFAULT_MODEL
 
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"  # before anything imports Triton
@@ -29,7 +30,8 @@ def pytest_collection_modifyitems(items):
     """A file stays on one worker. Those that start several servers share one, to bound memory, and go first."""
     items.sort(key=lambda item: item.path.name not in MANY_SERVERS)
     for item in items:
-        item.add_marker(pytest.mark.xdist_group("servers" if item.path.name in MANY_SERVERS else item.path.name))
+        group = "default" if "default" in item.fixturenames else item.path.name
+        item.add_marker(pytest.mark.xdist_group("servers" if item.path.name in MANY_SERVERS else group))
 
 
 def pytest_runtest_setup(item):
@@ -62,6 +64,13 @@ def tiny(tiny_model, tiny_lora):
     tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
     lora = ("--enable-lora", "--max-lora-rank", "8", "--lora-modules", f"adapter={tiny_lora[0]}")
     with start(tiny_model, *tools, *lora, env={"VLLM_ENABLE_RESPONSES_API_STORE": "1"}) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def default():
+    """`nolan serve` as a new user starts it."""
+    with Server(DEFAULT_MODEL, *SMALL_ON_A_GPU) as server:
         yield server
 
 

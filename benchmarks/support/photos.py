@@ -6,6 +6,7 @@ import random
 from functools import cache
 from typing import Any
 
+import pillow_heif
 import skimage.data
 from PIL import Image
 
@@ -26,7 +27,11 @@ def fresh_jpeg(rng: random.Random, size: tuple[int, int] = (640, 480)) -> bytes:
 
 
 def encoded(image: Image.Image, kind: str = "PNG", **options: Any) -> bytes:
-    image.save(buffer := io.BytesIO(), kind, **options)
+    buffer = io.BytesIO()
+    if kind == "HEIF":  # not through Pillow, where it would take the place of the product's decoder
+        pillow_heif.from_pillow(image).save(buffer, **options)
+    else:
+        image.save(buffer, kind, **options)
     return buffer.getvalue()
 
 

@@ -3,6 +3,7 @@
 It shares no code with the product, so it is both the baseline for speed and the reference for tokens.
 """
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,34 @@ from transformers import AutoModelForImageTextToText, AutoProcessor
 
 def contrast(m: torch.Tensor, u: torch.Tensor, mode: str, gamma: float, cutoff: float) -> torch.Tensor:
     m, u = m.float().log_softmax(-1), u.float().log_softmax(-1)
-    alpha = gamma * (torch.tanh(1 / divergence(m, u)[..., None]) + 1) if mode in ("plus", "floor") else gamma
-    if mode == "floor":
-        u, alpha = u.exp().clamp(min=0.3).log(), 2 * alpha
+    alpha = gamma * (torch.tanh(1 / divergence(m, u)[..., None]) + 1) if mode == "plus" else gamma
     implausible = m.exp() < cutoff * m.exp().amax(-1, keepdim=True)
     return ((1 + alpha) * m - alpha * u).masked_fill(implausible, -torch.inf)
+
+
+def cautious(
+    m: torch.Tensor, u: torch.Tensor, gamma: float, cutoff: float, tokenizer: Any, prompt: list[int], answer: list[int]
+) -> torch.Tensor:
+    """The mode `floor` for one row, on strings. It needs a tokenizer whose tokens keep their spaces when alone."""
+    m, u = m.float().log_softmax(-1), u.float().log_softmax(-1)
+    p, top, fused = m.exp(), int(m.argmax()), m.clone()
+    last = tokenizer.decode((prompt + answer)[-1:])[-1:]
+    inside, floor = (
+        re.match(r"[\w'\u2019/\\.:@\ufffd-]", last),
+        p / 4 if last.isalnum() or last == "," else torch.tensor(0.3),
+    )
+
+    def is_word(token: int) -> bool:
+        text = tokenizer.decode([token])
+        return bool(text.removeprefix(" ")[:1].isalpha() and (text[0] == " " or not inside))
+
+    words = "".join(f" {word}" for word in re.findall(r"\w+", tokenizer.decode(prompt)))
+    said = {*prompt, *answer, *tokenizer.encode(words, add_special_tokens=False)}
+    if is_word(top) and all(tokenizer.decode([top]).strip() != tokenizer.decode([each]).strip() for each in said):
+        alpha, gain = gamma * (torch.tanh(1 / divergence(m, u)) + 1), m - u.exp().maximum(floor).log()
+        rivals = [*filter(is_word, ((p > p[top] - 1 / 3) & (p >= cutoff * p[top])).nonzero()[:, 0].tolist())]
+        fused[rivals] += alpha * (gain[rivals] - gain[top])
+    return fused.masked_fill(p < cutoff * p[top], -torch.inf)
 
 
 def divergence(log_p: torch.Tensor, log_q: torch.Tensor) -> torch.Tensor:
@@ -61,10 +85,19 @@ class TwoPass:
         cutoff: float = 0.1,
     ) -> list[list[int]]:
         """Greedy tokens for a static batch, past any end-of-text token. The paper's own loop is a batch of one."""
-        primary, prior = self._passes(self.inputs(texts, images)), self._passes(self.inputs(texts, None))
-        steps: list[torch.Tensor] = []
+        inputs = self.inputs(texts, images)
+        primary, prior = self._passes(inputs), self._passes(self.inputs(texts, None))
+        answers: list[list[int]] = [[] for _ in texts]
+        last = None
         for _ in range(max_tokens):
-            last = steps[-1] if steps else None
-            rule = "plus" if mode == "floor" and steps else mode
-            steps.append(contrast(primary.send(last), prior.send(last), rule, gamma, cutoff).argmax(-1))
-        return torch.stack(steps, 1).tolist()
+            m, u = primary.send(last), prior.send(last)
+            if mode == "floor":
+                rows = zip(m, u, inputs["input_ids"].tolist(), answers, strict=True)
+                fused = torch.stack(
+                    [cautious(a, b, gamma, cutoff, self.processor.tokenizer, *ids) for a, b, *ids in rows]
+                )
+            else:
+                fused = contrast(m, u, mode, gamma, cutoff)
+            for answer, token in zip(answers, (last := fused.argmax(-1)).tolist(), strict=True):
+                answer.append(token)
+        return answers

@@ -35,6 +35,7 @@ class _Completion(BaseModel):
 class Model(BaseModel):
     id: str
     root: str | None = None  # where its weights came from
+    fingerprint: str | None = None  # of all that decides its answers
 
 
 class _Models(BaseModel):

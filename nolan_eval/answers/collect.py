@@ -21,7 +21,7 @@ from nolan_client.terminal import note
 from nolan_eval.answers.client import Client, Failure, Model, Refused
 from nolan_eval.answers.journal import Journal
 from nolan_eval.arms import Arm
-from nolan_eval.tasks import Question
+from nolan_eval.tasks import Question, Task
 
 GIVE_UP = 10  # failures in a row, each after its retries
 
@@ -55,9 +55,7 @@ def _digest(*values: Any) -> str:
     return sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:32]
 
 
-def plan(
-    questions: Sequence[Question], arms: Sequence[Arm], model: Model, max_tokens: int, seed: int
-) -> list[list[Request]]:
+def plan(task: Task, arms: Sequence[Arm], model: Model, max_tokens: int, seed: int) -> list[list[Request]]:
     """A row a question, and in it a request an arm. A question's arms share a seed, which steadies comparisons."""
 
     @cache
@@ -66,10 +64,11 @@ def plan(
 
     def request(question: Question, arm: Arm) -> Request:
         asked = content(question.image), question.prompt
-        fields = {"model": model.id, "max_tokens": max_tokens} | arm.fields(int(_digest(seed, asked)[:8], 16))
-        return Request(_digest(model.root, asked, fields), question, arm, fields)
+        fields = {"model": model.id, "max_tokens": max_tokens, **task.fields}
+        fields |= arm.fields(int(_digest(seed, asked)[:8], 16))
+        return Request(_digest(model.fingerprint or model.root, asked, fields), question, arm, fields)
 
-    return [[request(question, arm) for arm in arms] for question in questions]
+    return [[request(question, arm) for arm in arms] for question in task.questions]
 
 
 def _by_image(requests: list[Request]) -> Iterator[tuple[Request, str]]:

@@ -1,10 +1,10 @@
 """Each task reads its own files and judges its own answers. The rest of the package sees only these types."""
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from hashlib import sha256
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from pydantic import BaseModel
 
@@ -46,6 +46,7 @@ class Task:
     judge: Callable[[Question, str], Judgement]
     tally: Callable[[Answered], Tally]
     captions: bool = False
+    fields: dict[str, Any] = field(default_factory=dict)  # for every request
 
 
 def first_images(images: Iterable[Path], limit: int | None) -> set[Path]:

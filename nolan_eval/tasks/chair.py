@@ -2,14 +2,15 @@
 
 import json
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from pydantic import TypeAdapter
 
 from nolan_client.errors import Problem
+from nolan_eval.inputs.vocabulary import Vocabulary, from_labels
 from nolan_eval.tasks import Answered, Judgement, Metric, Question, Tally, Task, check_images, first_images
-from nolan_eval.tasks.vocabulary import Vocabulary
 
 METRICS = (
     Metric(name="CHAIRi", better="lower", ratio=True),
@@ -55,19 +56,20 @@ def _by_image(path: Path, field: str) -> dict[Path, list[str]]:
         raise Problem(f"{path}: expected {expected}") from None
 
 
-def load(folder: Path, objects: Path, captions: Path | None, synonyms: Path, prompt: str, limit: int) -> Task:
-    vocabulary = Vocabulary(synonyms)
+def load(folder: Path, objects: Path, captions: Path | None, synonyms: Path | None, prompt: str, limit: int) -> Task:
     labels = _by_image(objects, "category_id")
+    vocabulary = Vocabulary.read(synonyms) if synonyms else from_labels(chain(*labels.values()))
     described = _by_image(captions, "caption") if captions else dict.fromkeys(labels, ())
     if not labels:
         raise Problem(f"{objects} has no images")
     questions, problems = [], []
     for image in sorted(first_images(labels, limit)):
-        names = {name.strip().lower() for name in labels[image]}
-        problems += [f"{objects}: {name!r} is not in {synonyms}" for name in sorted(names - set(vocabulary.categories))]
+        names = {name: vocabulary.category(name) for name in labels[image]}
+        missing = sorted(name for name in names if not names[name])
+        problems += [f"{objects}: {name!r} is not {f'in {synonyms}' if synonyms else 'a name'}" for name in missing]
         if image not in described:
             problems.append(f"{captions} has no captions for {image}")
-        truth = {vocabulary.categories.get(name, name) for name in names}
+        truth = {*filter(None, names.values())}
         truth.update(*map(vocabulary.objects, described.get(image, ())))
         questions.append(Question(part="captions", image=folder / image, prompt=prompt, truth=tuple(sorted(truth))))
     check_images({question.image: str(objects) for question in questions}, list(dict.fromkeys(problems)))

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 from nolan_client.errors import Problem, raise_all
+from nolan_eval.inputs.rows import read_text
 from nolan_eval.tasks import Answered, Judgement, Metric, Question, Tally, Task, first_images, pope
-from nolan_eval.tasks.rows import read_text
 
 SUBTASKS = ("existence", "count", "position", "color")
 METRICS = (

@@ -2,11 +2,9 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
-from pathlib import Path
 
-from nolan_eval.tasks import Answered, Judgement, Metric, Question, Tally, Task, check_images, first_images
-from nolan_eval.tasks.rows import Row, read_rows
+from nolan_eval.inputs.files import Files
+from nolan_eval.tasks import Answered, Judgement, Metric, Question, Tally, Task
 
 METRICS = (
     Metric(name="accuracy"),
@@ -25,9 +23,9 @@ def label(answer: str) -> str | None:
 
 
 def judge(question: Question, text: str) -> Judgement:
-    """The first yes, no or not decides. An answer with none of them is wrong whatever the label."""
-    word = re.search(r"\b(yes|no|not)\b", text.lower())
-    reading = "unclear" if not word else "yes" if word[0] == "yes" else "no"
+    """The first word that says yes or no decides. An answer with none is wrong whatever the label."""
+    word = re.search(r"\b(yes|no|not|true|false)\b|^\W*([yn])\W*$", text.lower())
+    reading = LABELS.get(word[1] or word[2], "no") if word else "unclear"
     return Judgement(reading, int(reading not in question.truth))
 
 
@@ -45,37 +43,11 @@ def tally(answered: Answered) -> Tally:
     }
 
 
-def read_parts(files: Sequence[Path], problems: list[str]) -> dict[Path, list[Row]]:
-    return {path: read_rows(path, problems) for path in dict.fromkeys(files)}
+def _truth(answer: str) -> str:
+    if truth := label(answer) or DIGITS.get(answer):
+        return truth
+    raise ValueError("the answer must be yes or no")
 
 
-def to_questions(
-    parts: dict[Path, list[Row]], folder: Path | None, suffix: str, limit: int | None, problems: list[str]
-) -> list[Question]:
-    """One part a file. It stops here if a row was bad or an image is missing."""
-    questions: list[Question] = []
-    places: dict[Path, str] = {}
-    stems = Counter(path.stem for path in parts)
-    for path, rows in parts.items():
-        images = [(folder or path.parent) / row.image.replace("\\", "/") for row in rows]
-        chosen = first_images(images, limit)
-        part = path.stem if stems[path.stem] == 1 else str(path)
-        for row, image in zip(rows, images, strict=True):
-            if image in chosen:
-                places.setdefault(image, row.place)
-                prompt = f"{row.question} {suffix}".strip()
-                questions.append(Question(part=part, image=image, prompt=prompt, truth=(row.answer,)))
-    check_images(places, problems)
-    return questions
-
-
-def load(files: Sequence[Path], folder: Path | None, suffix: str, limit: int | None) -> Task:
-    problems: list[str] = []
-    parts = read_parts(files, problems)
-    for rows in parts.values():
-        for index, row in enumerate(rows):
-            if answer := label(row.answer) or DIGITS.get(row.answer):
-                rows[index] = row._replace(answer=answer)
-            else:
-                problems.append(f"{row.place}: the answer must be yes or no, got {row.answer!r:.60}")
-    return Task("pope", to_questions(parts, folder, suffix, limit, problems), METRICS, judge, tally)
+def load(files: Files) -> Task:
+    return Task("pope", files.questions(_truth), METRICS, judge, tally)

@@ -14,16 +14,8 @@ MAX_MODEL_LEN = 8192
 BLOCK_SIZE = 16
 POOL_TOKENS = 32_768
 ENCODER_CACHE_TOKENS = 16_384
-# By model type. The encoder's time grows with the tiles, and a photograph can make 17.
-ONE_TILE: dict[str, dict[str, Any]] = {
-    "idefics3": {"do_image_splitting": False},
-    "smolvlm": {"do_image_splitting": False},
-    "internvl_chat": {"max_dynamic_patch": 1},
-    "internvl": {"max_patches": 1},
-    "qwen2_vl": {"max_pixels": 512 * 512},
-    "qwen2_5_vl": {"max_pixels": 512 * 512},
-    "qwen3_vl": {"max_pixels": 512 * 512},
-}
+# These families size a video by its pixels, and the encoder's time grows with them.
+VIDEO_BY_PIXELS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl")
 
 
 class TorchCpuPlatform(CpuPlatform):
@@ -76,7 +68,10 @@ class TorchCpuPlatform(CpuPlatform):
             compilation.mode = CompilationMode.NONE  # compiling takes minutes, and a C++ compiler
         vllm_config.kernel_config.enable_jit_warmup = False
         if model is not None and (media := model.multimodal_config):
-            media.mm_processor_kwargs = ONE_TILE.get(model.hf_config.model_type, {}) | (media.mm_processor_kwargs or {})
+            media.skip_mm_profiling = True  # the pool's size does not depend on it
+            given = media.mm_processor_kwargs or {}
+            if model.hf_config.model_type in VIDEO_BY_PIXELS and not given.keys() & {"max_pixels", "size"}:
+                media.mm_processor_kwargs = {"videos_kwargs": {"max_pixels": 512 * 512}} | given
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:

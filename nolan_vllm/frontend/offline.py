@@ -5,18 +5,17 @@ from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any
 
 import vllm
-from PIL import Image
-from vllm import RequestOutput, SamplingParams
+from vllm import RequestOutput, SamplingParams, envs
 from vllm.renderers.inputs.preprocess import conversation_to_seq
 
 from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
 from nolan_vllm.errors import Refusal
-from nolan_vllm.frontend import images
 from nolan_vllm.frontend.fields import Fields
+from nolan_vllm.frontend.images.loader import FileBytes, Loader, install, source_of
 from nolan_vllm.frontend.probe import Render, probe
 from nolan_vllm.frontend.prompts import Pairer, Prompts
 from nolan_vllm.frontend.report import Reporter
-from nolan_vllm.method.conversation import listed, map_parts
+from nolan_vllm.method.conversation import count_images, expand_parts, listed
 
 UNPAIRED = Prompts(Fields.model_validate({}).decoding())
 
@@ -29,12 +28,6 @@ def _now(coroutine: Coroutine[Any, Any, Any]) -> Any:
         return done.value
 
 
-def _shown(part: Any) -> Any:
-    """A Pillow image reads like the same file sent to the server."""
-    is_pillow = isinstance(part, dict) and isinstance(part.get("image_pil"), Image.Image)
-    return {**part, "image_pil": images.as_shown(part["image_pil"])} if is_pillow else part
-
-
 class LLM(vllm.LLM):
     """`vllm.LLM`, whose `chat` decodes images with NoLan. Its other methods serve text, and refuse images."""
 
@@ -42,7 +35,7 @@ class LLM(vllm.LLM):
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         kwargs["additional_config"] = {**kwargs.get("additional_config", {}), OFFLINE: True}
         super().__init__(model, scheduler_cls=SCHEDULER, worker_extension_cls=WORKER_EXTENSION, **kwargs)
-        images.install(self.renderer)
+        install(self.renderer)
         self._pairer = Pairer(self.model_config, _now(probe(self.model_config, self.get_tokenizer(), self._render())))
         self._asked: Iterator[tuple[Fields, Reporter]] = iter(())
         self._prompts = UNPAIRED
@@ -94,11 +87,23 @@ class LLM(vllm.LLM):
 
         return render
 
+    def _with_pixels(self, messages: list[Any], loader: Loader) -> list[Any]:
+        def expand(part: Any) -> list[Any]:
+            if (source := source_of(part)) is None or source.kind != "image_url":
+                return [part]
+            if isinstance(file := source.value, str):
+                file = loader.connector.load_from_url(file, FileBytes(), fetch_timeout=envs.VLLM_IMAGE_FETCH_TIMEOUT)
+            return loader.parts(file, source.detail)
+
+        return expand_parts(messages, expand)
+
     def _preprocess_chat_one(self, conversation: Any, **options: Any) -> Any:  # type: ignore[override]
         # vLLM renders one conversation, adds it to the engine, and goes on to the next.
         if (asked := next(self._asked, None)) is None:
             return super()._preprocess_chat_one(conversation, **options)
-        (fields, reporter), messages = asked, map_parts(listed(conversation), _shown)
+        (fields, reporter), messages = asked, listed(conversation)
+        if self._pairer.check and count_images(messages):
+            messages = self._with_pixels(messages, Loader(self.renderer, options["mm_processor_kwargs"]))
         limits = self.renderer.default_chat_tok_params.with_kwargs(**options["tokenization_kwargs"] or {})
         self._prompts = _now(self._pairer.prompts(messages, fields.decoding(), self._render(**options), limits))
         reporter.applied = fields.decoding().applied_to(messages)

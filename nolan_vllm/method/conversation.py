@@ -31,8 +31,12 @@ def parts(message: Message) -> list[Any]:
     return message["content"] if isinstance(message.get("content"), list) else []
 
 
-def map_parts(messages: list[Message], change: Callable[[Any], Any]) -> list[Message]:
-    return [{**each, "content": [*map(change, parts(each))]} if parts(each) else each for each in messages]
+def expand_parts(messages: list[Message], expand: Callable[[Any], list[Any]]) -> list[Message]:
+    """The conversation, with each part replaced by those that `expand` gives for it."""
+    return [
+        {**message, "content": [new for part in parts(message) for new in expand(part)]} if parts(message) else message
+        for message in messages
+    ]
 
 
 def count_images(messages: list[Message]) -> int:

@@ -15,15 +15,14 @@ class Mode:
     prior: PriorKind = TEXT
     adaptive: bool = False  # alpha grows as the divergence shrinks
     gate: float = 2.0  # fuse only where the primary's top probability is under this
-    # For the answer's first token alone, the prior gives every token at least this probability. That leaves a short
-    # range of contrasts, so gamma is doubled there.
-    first_floor: float = 0.0
+    # Above 0, this selects the cautious contrast of `rule.fuse`. There the prior gives each word at least this share
+    # of its probability with the image.
+    floor: float = 0.0
     fading: float = 0.0  # alpha grows as exp(fading * position) - 1, to offset an image that fades from the text
 
 
 MODES = {
-    # Ours: the first token picks the answer's form, so there a token gains nothing from being rare to the prior.
-    "floor": Mode(gamma=0.8, adaptive=True, first_floor=0.3),
+    "floor": Mode(gamma=0.8, adaptive=True, floor=0.25),  # ours
     "plus": Mode(gamma=0.8, adaptive=True),
     "base": Mode(gamma=1.0),
     "off": Mode(gamma=0.0),

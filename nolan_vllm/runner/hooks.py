@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import torch
+from vllm.tokenizers import cached_tokenizer_from_config
 from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 
 from nolan_vllm.config import check_setup
@@ -25,8 +26,8 @@ class FusingRunner(Runner):
         super()._init_runtime_state(**kwargs)
         if type(self.model_state).custom_sampler is not ModelState.custom_sampler:
             raise SetupError(f"NoLan cannot run {type(self.model).__name__}, which has a sampler of its own.")
-        self.fusion = FusionState(self.req_states)
-        self.sampling: InputBatch | None = None
+        self.fusion = FusionState(self.req_states, self.sampler, cached_tokenizer_from_config(self.model_config))
+        self.sampling: tuple[InputBatch, GrammarOutput | None] | None = None
         project = self.model_state.compute_sample_logits
 
         # The one point between the model's logits and the grammar mask. A logits processor would run too late.
@@ -34,7 +35,7 @@ class FusingRunner(Runner):
             logits = project(hidden_states)
             if self.masked_token_ids is not None:
                 logits.index_fill_(-1, self.masked_token_ids, -torch.inf)
-            return logits if self.sampling is None else self.fusion.fuse(logits, self.sampling)
+            return logits if self.sampling is None else self.fusion.fuse(logits, *self.sampling)
 
         self.model_state.compute_sample_logits = compute_sample_logits  # type: ignore[method-assign]
 
@@ -42,7 +43,7 @@ class FusingRunner(Runner):
         # New and resumed requests get their slots here.
         super().add_requests(scheduler_output)
         for new in scheduler_output.scheduled_new_reqs:
-            self.fusion.add_request(new.req_id, new.sampling_params)
+            self.fusion.add_request(new)
 
     def _remove_request(self, req_id: str) -> bool:
         # Finished and preempted requests lose them here.
@@ -53,7 +54,7 @@ class FusingRunner(Runner):
         self, hidden_states: torch.Tensor, input_batch: "InputBatch", grammar_output: GrammarOutput | None
     ) -> Any:
         # Sampling runs outside CUDA graphs, so the graphs need no change.
-        self.sampling = input_batch
+        self.sampling = input_batch, grammar_output
         result = super().sample(hidden_states, input_batch, grammar_output)
         self.sampling = None
         self.fusion.feed(result[0], input_batch)

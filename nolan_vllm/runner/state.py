@@ -3,12 +3,12 @@
 The host decides everything from numpy arrays that it already has, so nothing here waits for the device.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from vllm import SamplingParams
 from vllm.utils import torch_utils
+from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
 from vllm.v1.worker.gpu import input_batch
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
 from vllm.v1.worker.gpu.states import RequestState
@@ -18,6 +18,8 @@ from nolan_vllm.messages.statistics import StepStatistics
 from nolan_vllm.method import kernel
 from nolan_vllm.method.modes import MODES
 from nolan_vllm.method.rule import Rule, rule_at
+from nolan_vllm.method.words import WordState, respelled, token_texts
+from nolan_vllm.runner.constraints import Constraints
 
 NONE = -1
 
@@ -28,31 +30,32 @@ class Step(NamedTuple):
     logits: torch.Tensor  # as the model gave them
     bank: torch.Tensor
     stats: torch.Tensor
-    rows: torch.Tensor  # [pairs, 3], into the bank
+    rows: torch.Tensor  # as `Fuser` takes them
     rows_np: np.ndarray  # the primaries' alone
     twins_np: np.ndarray
 
 
 class FusionState:
-    def __init__(self, requests: RequestState) -> None:
+    def __init__(self, requests: RequestState, sampler: Any, tokenizer: Any) -> None:
         slots, device = requests.max_num_reqs, requests.device
-        self.requests = requests
+        self.requests, self.tokenizer = requests, tokenizer
+        self.constraints = Constraints(sampler, requests.vocab_size)
         self.is_primary, self.is_prior = np.zeros((2, slots), bool)
         self.prior_slots: dict[str, int] = {}  # by the primary's id
         self.twin = np.full(slots, NONE)  # the slot of the pair's other half
 
         # By a primary's slot.
         self.roles: dict[int, Primary] = {}
-        self.biases: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
         # By a prior's slot.
         self.position = np.full(slots, NONE)  # the output position that its latest logits predict
         self.bank_row = np.full(slots, NONE)  # where they are
         self.computed = np.zeros(slots, int)  # tokens computed since its primary last sampled
 
-        # Float32 logits. The first half holds this step's rows. The second has a row a slot: a prior's logits wait
-        # there when it runs a step before its primary, and a primary's hold what the cutoff judges.
+        # Float32 logits. The first half holds this step's rows. In the second, a prior's logits wait when it runs a
+        # step before its primary.
         self.bank = torch.zeros(2 * slots * requests.vocab_size, device=device)
-        self.fuser = kernel.Fuser(slots, requests.vocab_size, device)
+        self.words = WordState(token_texts(tokenizer, requests.vocab_size), slots, device)
+        self.fuser = kernel.Fuser(self.words)
         self.rows_gpu = torch.zeros(slots, 3, dtype=torch.int64, device=device)
         self.rules_gpu = torch.zeros(slots, len(Rule._fields), device=device)
         self.twins_gpu = torch.zeros(slots, dtype=torch.int64, device=device)
@@ -63,23 +66,22 @@ class FusionState:
 
         # vLLM's warm-up has no pairs, and the first request should not wait for the compiler.
         bank = self.bank.view(2 * slots, -1)
-        self.fuser(bank, bank, self.rows_gpu[:1], self.rules_gpu[:1])
+        self.fuser(bank, bank, bank, self.rows_gpu[:1], self.rules_gpu[:1])
         self._append(self.twins_gpu[:1], self.twins_gpu[:1, None], self.zeros)
 
-    def add_request(self, request_id: str, params: SamplingParams | None) -> None:
-        slot, role = self.requests.req_id_to_index[request_id], role_of(params)
+    def add_request(self, new: NewRequestData) -> None:
+        slot, role = self.requests.req_id_to_index[new.req_id], role_of(new.sampling_params)
         if isinstance(role, Prior):
             self.is_prior[slot], self.position[slot], self.computed[slot] = True, NONE, 0
             self.prior_slots[role.primary_id] = slot
-        elif params and isinstance(role, Primary):
-            twin = self.prior_slots.pop(request_id)
+        elif isinstance(role, Primary) and (tokens := new.prefill_token_ids):
+            twin = self.prior_slots.pop(new.req_id)
             self.is_primary[slot], self.twin[slot], self.twin[twin] = True, twin, slot
             self.roles[slot] = role
-            if bias := params.logit_bias:
-                self.biases[slot] = (
-                    torch_utils.async_tensor_h2d(list(bias), self.bank.device, torch.int64),
-                    torch_utils.async_tensor_h2d(list(bias.values()), self.bank.device, torch.float32),
-                )
+            if MODES[role.mode].floor:
+                prompt = tokens[: new.prompt_len - role.answered]
+                said = [*respelled(self.tokenizer, prompt), *tokens]
+                self.words.start(slot, torch_utils.async_tensor_h2d(said, self.bank.device, torch.int64))
 
     def remove_request(self, request_id: str) -> None:
         if (slot := self.requests.req_id_to_index.get(request_id)) is None:
@@ -90,9 +92,8 @@ class FusionState:
             self.prior_slots = {key: other for key, other in self.prior_slots.items() if other != slot}
         self.is_primary[slot] = self.is_prior[slot] = False
         self.roles.pop(slot, None)
-        self.biases.pop(slot, None)
 
-    def fuse(self, logits: torch.Tensor, batch: input_batch.InputBatch) -> torch.Tensor:
+    def fuse(self, logits: torch.Tensor, batch: input_batch.InputBatch, grammar: GrammarOutput | None) -> torch.Tensor:
         """The logits to sample from: fused for each primary, and the model's own for every other row."""
         slots = batch.idx_mapping_np
         self.step = None
@@ -119,15 +120,11 @@ class FusionState:
             return logits
 
         fused = bank[: len(logits)].copy_(logits)
-        rows = np.column_stack([primaries, self.bank_row[twins], primaries])
-        for pair, slot in enumerate(slots[primaries].tolist() if self.biases else ()):
-            if slot in self.biases:
-                bank[stash + slot].copy_(fused[primaries[pair]]).index_add_(0, *self.biases[slot])
-                rows[pair, kernel.JUDGED] = stash + slot
-        rows_gpu = _upload(rows, self.rows_gpu)
+        judged = self.constraints.applied(logits, batch, grammar)
+        rows = _upload(np.column_stack([primaries, self.bank_row[twins], slots[primaries]]), self.rows_gpu)
         rules = np.array([*map(self._rule, slots[primaries].tolist(), positions[primaries].tolist())], np.float32)
-        stats = self.fuser(bank, bank, rows_gpu, _upload(rules, self.rules_gpu))
-        self.step = Step(logits, bank, stats, rows_gpu, primaries, twins)
+        stats = self.fuser(bank, bank if judged is None else judged, bank, rows, _upload(rules, self.rules_gpu))
+        self.step = Step(logits, bank, stats, rows, primaries, twins)
         return fused
 
     def _rule(self, slot: int, position: int) -> Rule:
@@ -143,6 +140,7 @@ class FusionState:
         self.step = None
         tokens = output.sampled_token_ids[step.rows[:, kernel.PRIMARY]]
         self._append(_upload(step.twins_np, self.twins_gpu), tokens, self.ones)
+        self.words.append(step.rows[:, kernel.SLOT], tokens[:, 0].long())
         statistics = StepStatistics(_statistics(step, tokens[:, 0]), self.computed[step.twins_np], step.rows_np)
         output.sampling_mask_tensors = statistics  # type: ignore[assignment]
         self.computed[step.twins_np] = 0

@@ -57,6 +57,7 @@ class Plugin:
         metrics.create_series()
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
+        from nolan_server.api.fingerprint import Fingerprints
         from nolan_server.api.protocol import ChatRequest
         from nolan_server.media.guard import guard
         from nolan_vllm.config import check_setup
@@ -71,8 +72,9 @@ class Plugin:
         self._replace_stock_parts()
         scheduler = engine_client.scheduler_config
         self.traffic.limit = scheduler.max_num_queued_reqs = scheduler.max_num_queued_reqs or MAX_OPEN_REQUESTS
-        guard(engine_client.renderer, self.options)
         check = await probe(engine_client.model_config, engine_client.renderer.get_tokenizer(), render)
+        guard(engine_client.renderer, self.options)
+        state.nolan_fingerprints = Fingerprints(state)
         state.nolan_options, state.nolan_pairer = self.options, Pairer(engine_client.model_config, check)
 
     def _replace_stock_parts(self) -> None:

@@ -10,6 +10,8 @@ from PIL import Image
 
 from nolan_eval.cli import main
 
+NAMES = ("model", "model:plus", "model:off")
+
 
 class Handler(BaseHTTPRequestHandler):
     def reply(self, status, body):
@@ -23,7 +25,7 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.server.key and self.headers["Authorization"] != f"Bearer {self.server.key}":
             return self.reply(401, {"error": "Unauthorized"})
-        self.reply(200, {"data": [{"id": name} for name in ("model", "model:plus", "model:off")]})
+        self.reply(200, {"data": [{"id": name, "fingerprint": self.server.fingerprint} for name in NAMES]})
 
     def do_POST(self):
         server, body = self.server, json.loads(self.rfile.read(int(self.headers["Content-Length"])))
@@ -48,7 +50,7 @@ class Handler(BaseHTTPRequestHandler):
 class Scripted(ThreadingHTTPServer):
     """`script` maps a request to its answer, to an HTTP status, or to None for an aborted answer."""
 
-    mode, gamma, key, is_ours = "plus", 0.8, None, True
+    mode, gamma, key, is_ours, fingerprint = "plus", 0.8, None, True, None
     request_queue_size = 64
 
     def __init__(self):

@@ -123,6 +123,16 @@ def test_stored_answers_are_not_reused_for_another_default_or_picture(scripted, 
     assert len(scripted.requests) == 16 * 2 + 2 * 3
 
 
+def test_stored_answers_are_reused_only_under_their_own_fingerprint(scripted, nolan_eval, questions):
+    sent = []
+    for scripted.fingerprint in ("old", "old", "new", "old"):
+        nolan_eval("pope", questions, "--url", scripted.url, "--limit", 1)
+        sent.append(len(scripted.requests))
+    assert sent == [10, 10, 20, 20]
+    scripted.script = lambda request: setattr(scripted, "fingerprint", "newer") or "Yes"
+    assert "changed during the run" in nolan_eval("pope", questions, "--url", scripted.url).err
+
+
 @pytest.mark.parametrize(("stop", "status"), [(signal.SIGINT, 130), (signal.SIGKILL, -9)])
 def test_an_interrupted_run_loses_no_answer(scripted, nolan_eval, questions, stop, status):
     reached, released = Event(), Event()

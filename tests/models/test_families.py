@@ -1,25 +1,21 @@
 """Every family through the real engine, against transformers. A family's conversations run as one batch."""
 
+from collections import Counter
 from functools import cache
+from itertools import product
 
 import pytest
 
 from tests.models.support.comparison import BASE, PLUS, assert_fused, passes_of
-from tests.models.support.conversations import CONVERSATIONS, image
+from tests.models.support.conversations import CONVERSATIONS, detailed, image
 from tests.models.support.engine import on_a_cpu
 from tests.models.support.families import FAMILIES
 from tests.support.reference import noised
 
 RULES = {"plus": PLUS, "base": BASE}
 CASES = [(name, conversation) for name, family in FAMILIES.items() for conversation in family.prompts]
-# What a large photograph may add to the prompt of a small one, on a CPU.
-MOST_TOKENS = {
-    "qwen2_vl": 512**2 / 28**2,
-    "qwen2_5_vl": 512**2 / 28**2,
-    "qwen3_vl": 256,
-    "internvl": 0,
-    "internvl_hf": 0,
-}
+FIXED_SIZE = ("llava", "llava_in_the_paper", "gemma3", "instructblip", "qwen_vl", "smolvlm")  # this SmolVLM never tiles
+SIZES = {"small": (480, 360), "large": (1200, 900)}
 every_case = pytest.mark.parametrize(("name", "conversation"), CASES)
 
 
@@ -38,8 +34,10 @@ def answers(engine, checkpoint):
         (found["vcd"],) = engine.chat(batch[:1], **BASE | {"nolan_mode": "vcd"})
         if "several" in family.prompts:
             (found["icd"],) = engine.chat(batch[1:2], **BASE | {"nolan_mode": "icd"})
-        if name in MOST_TOKENS:
-            (found["large"],) = engine.chat([image((1200, 800))[0]], **PLUS)
+        for size, detail in product(SIZES, ("low", "auto", "high")):
+            (found[size, detail],) = engine.chat([detailed((SIZES[size], detail))], **PLUS, tokens=2)
+        if "several" in family.prompts:
+            (found["mixed"],) = engine.chat([detailed(*[(SIZES["large"], each) for each in ("low", "high")])], **PLUS)
         return found
 
     return answers
@@ -83,7 +81,22 @@ def test_a_padding_row_of_the_vocabulary_is_fused_like_any_other_and_adds_no_tex
     assert padding and all(entry["token"] == "" and entry["divergence"] > 0 for entry in padding)
 
 
+@pytest.mark.parametrize("name", FAMILIES)
+def test_low_detail_gives_the_model_less_of_a_large_image(answers, name):
+    low, high = (answers(name)["large", detail] for detail in ("low", "high"))
+    assert low.trace != high.trace if name in FIXED_SIZE else len(low.prompt) < len(high.prompt)
+
+
+@pytest.mark.parametrize("name", [name for name, conversation in CASES if conversation == "several"])
+def test_each_image_of_a_request_has_its_own_detail(answers, name):
+    found = answers(name)
+    low, high, both = (Counter(found[key].prompt) for key in (("large", "low"), ("large", "high"), "mixed"))
+    ((token, count),) = high.most_common(1)
+    assert both[token] == low[token] + count
+
+
 @on_a_cpu
-@pytest.mark.parametrize("name", MOST_TOKENS)
-def test_a_cpu_reads_a_large_photograph_as_one_tile(answers, name):
-    assert len(answers(name)["large"].prompt) - len(answers(name)["image", "plus"].prompt) <= MOST_TOKENS[name]
+@pytest.mark.parametrize("name", sorted(FAMILIES.keys() - FIXED_SIZE))
+def test_a_cpu_gives_an_image_the_resolution_that_its_size_calls_for(answers, name):
+    length = {(size, detail): len(answers(name)[size, detail].prompt) for size in SIZES for detail in ("low", "auto")}
+    assert length["small", "auto"] == length["small", "low"] and length["large", "auto"] > length["large", "low"]

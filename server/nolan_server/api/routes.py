@@ -77,6 +77,8 @@ async def responses(request: protocol.ResponsesRequest, raw_request: Request) ->
 async def models(raw_request: Request) -> ModelList:
     """Each model, then its name with each mode's suffix."""
     listing = await raw_request.app.state.openai_serving_models.show_available_models()
+    for card in listing.data:
+        card.fingerprint = raw_request.app.state.nolan_fingerprints.of(card.id)
     listing.data += [
         card.model_copy(update={"id": f"{card.id}:{mode}", "parent": card.id})
         for card in listing.data

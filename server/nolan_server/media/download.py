@@ -2,17 +2,26 @@
 
 import asyncio
 import ipaddress
+import math
 import socket
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import Any
+from urllib.parse import quote, urljoin, urlsplit
 
 import aiohttp
+from urllib3.util import parse_url
+from vllm import envs
+from vllm.connections import MediaRequestDownloadBudget
 from yarl import URL
 
 from nolan_server.options import Options
 from nolan_vllm.errors import Refusal, shown
 
 MAX_REDIRECTS = 5
+PASSING, FIRST_PAUSE = (408, 429, 500, 502, 503, 504), 0.25
+UNESCAPED = "%/:@!$&'()*+,;=?[]"
+USER_AGENT = f"nolan-vllm/{version('nolan-vllm')} (fetches the images that its users link to)"
 GLOBAL_UNICAST = ipaddress.ip_network("2000::/3")
 NAT64 = ipaddress.ip_network("64:ff9b::/96")
 AZURE_HOST = ipaddress.ip_address("168.63.129.16")  # a public address that every Azure machine routes to its host
@@ -39,36 +48,65 @@ def _public_socket(address_info: Any) -> socket.socket:
     return socket.socket(family, kind, protocol)
 
 
-async def _get(url: URL, options: Options) -> bytes | URL:
+def _as_written(address: str) -> URL:
+    """A signature covers the path and the query as they are written, and yarl would rewrite their escapes."""
+    url, written = URL(address), urlsplit(address)
+    path, query = (quote(each, safe=UNESCAPED) for each in (written.path, written.query))
+    return URL.build(scheme=url.scheme, authority=url.raw_authority, path=path, query_string=query, encoded=True)
+
+
+async def _get(url: URL, options: Options, budget: MediaRequestDownloadBudget) -> bytes | str:
     """The body, or where a redirect points."""
     connector = aiohttp.TCPConnector(socket_factory=None if url.host in options.hosts() else _public_socket)
-    async with aiohttp.ClientSession(connector=connector) as session, session.get(url, allow_redirects=False) as reply:
+    async with (
+        aiohttp.ClientSession(connector=connector, headers={"User-Agent": USER_AGENT}) as session,
+        session.get(url, allow_redirects=False, raise_for_status=True) as reply,
+    ):
         if reply.status in (301, 302, 303, 307, 308) and "Location" in reply.headers:
-            return url.join(URL(reply.headers["Location"]))
+            return urljoin(str(url), reply.headers["Location"])
         if reply.status != 200:
-            raise Refusal("image_url", f"{shown(url.host)} answered {reply.status} for the image")
-        body, limit = bytearray(), options.max_download_mb * 2**20
+            raise aiohttp.ClientResponseError(reply.request_info, (), status=reply.status)
+        body, limit = bytearray(), min(options.max_download_mb, envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB or math.inf)
         async for chunk in reply.content.iter_chunked(2**16):
             body += chunk
-            if max(len(body), reply.content_length or 0) > limit:
-                raise Refusal("image_url", f"the image is over {options.max_download_mb:g} MiB; send a smaller one")
+            if max(len(body), reply.content_length or 0) > limit * 2**20:
+                raise Refusal("image_url", f"the image is over {limit:g} MiB; send a smaller one")
+            budget.charge(len(chunk))
         return bytes(body)
 
 
-async def download(address: str, options: Options, check: Callable[[str], None]) -> bytes:
-    """`check` sees each URL on the way, and may raise ValueError."""
+async def _get_patiently(url: URL, options: Options, budget: MediaRequestDownloadBudget) -> bytes | str:
+    for attempt in range(envs.VLLM_MEDIA_FETCH_MAX_RETRIES - 1):
+        try:
+            return await _get(url, options, budget)
+        except aiohttp.ClientResponseError as error:
+            if error.status not in PASSING:
+                raise
+        except (aiohttp.ClientConnectionError, aiohttp.ClientPayloadError) as error:
+            if isinstance(error, aiohttp.ClientConnectorError) and isinstance(error.os_error, NotPublic):
+                raise
+        await asyncio.sleep(FIRST_PAUSE * 2**attempt)
+    return await _get(url, options, budget)
+
+
+async def download(
+    address: str, options: Options, check: Callable[[Any], None], budget: MediaRequestDownloadBudget
+) -> bytes:
+    """`check` sees each URL on the way, and may raise ValueError. `budget` is shared by a request's downloads."""
+    redirects = MAX_REDIRECTS * envs.VLLM_MEDIA_URL_ALLOW_REDIRECTS
     try:
         async with asyncio.timeout(options.download_seconds):
-            result: bytes | URL = URL(address)
-            for _ in range(MAX_REDIRECTS + 1):
-                assert isinstance(result, URL)
-                if result.scheme not in ("http", "https"):
+            for _ in range(redirects + 1):
+                if urlsplit(address).scheme not in ("http", "https"):
                     raise Refusal("image_url", "the image's URL redirects to one that is not http or https")
-                check(str(result))
-                if isinstance(result := await _get(result, options), bytes):
+                check(parse_url(str(url := _as_written(address))))
+                if isinstance(result := await _get_patiently(url, options, budget), bytes):
                     return result
+                address = result
     except TimeoutError:
         raise Refusal("image_url", f"the image took over {options.download_seconds:g} s to download") from None
+    except aiohttp.ClientResponseError as error:
+        raise Refusal("image_url", f"{shown(url.host)} answered {error.status} for the image") from None
     except aiohttp.ClientConnectorError as error:
         reason = "cannot be reached"
         if isinstance(error.os_error, NotPublic):
@@ -76,4 +114,5 @@ async def download(address: str, options: Options, check: Callable[[str], None])
         raise Refusal("image_url", f"the image's host {shown(error.host)} {reason}") from None
     except aiohttp.ClientError as error:
         raise Refusal("image_url", f"the image could not be downloaded ({type(error).__name__})") from None
-    raise Refusal("image_url", f"the image's URL redirects more than {MAX_REDIRECTS} times")
+    why = f" more than {redirects} times" if redirects else ", and VLLM_MEDIA_URL_ALLOW_REDIRECTS forbids that"
+    raise Refusal("image_url", f"the image's URL redirects{why}")

@@ -1,16 +1,13 @@
-"""How images get from a request to vLLM's renderer: within limits, and cached by their content alone."""
+"""Every URL in a request is fetched here, within limits. vLLM's renderer and its tokenizers get only the content."""
 
 import asyncio
 import re
-from contextlib import AsyncExitStack
-from contextvars import ContextVar
-from dataclasses import dataclass
 from typing import Any
 from urllib.parse import unquote
 
 import pybase64
 from PIL import Image
-from urllib3.util import parse_url
+from vllm.connections import MediaRequestDownloadBudget
 from vllm.multimodal.media.connector import global_thread_pool
 from vllm.renderers import BaseRenderer
 
@@ -18,93 +15,109 @@ from nolan_server.errors import as_refusal
 from nolan_server.media.download import download
 from nolan_server.options import Options
 from nolan_vllm.errors import Refusal
-from nolan_vllm.frontend.images import ImageConnector, ImageReader, install, open_header
-from nolan_vllm.method.conversation import count_images, listed, map_parts
+from nolan_vllm.frontend.images import pixels
+from nolan_vllm.frontend.images.loader import FileBytes, Loader, Source, data_url, install, source_of
+from nolan_vllm.method.conversation import Message, count_images, expand_parts, listed, parts
 
-# A small file can hold a huge image, so only a few requests at a time keep large ones in memory.
+# A small file can hold a huge image, so only a few requests at a time have large ones decoded.
 LARGE_PIXELS = 4_000_000
-LARGE_AT_ONCE = 2
+LARGE_AT_ONCE, SMALL_AT_ONCE = 2, 8
 
 
-@dataclass
-class Rendering:
-    """One request, while its images are decoded and preprocessed."""
-
-    options: Options
-    large: asyncio.Semaphore
-    held: AsyncExitStack
-    turn: asyncio.Task[None] | None = None
-
-    async def admit(self, image: Image.Image) -> None:
-        if image.width * image.height > self.options.max_megapixels * 1e6:
-            limit = f"{self.options.max_megapixels:g} megapixels"
-            raise Refusal("image_url", f"the image is {image.width}x{image.height}, over {limit}; scale it down")
-        if image.width * image.height > LARGE_PIXELS:
-            if self.turn is None:
-                self.turn = asyncio.create_task(self.held.enter_async_context(self.large))
-                self.held.callback(self.turn.cancel)
-            await self.turn
+async def _in_a_thread(function: Any, *args: Any) -> Any:
+    return await asyncio.get_running_loop().run_in_executor(global_thread_pool, function, *args)
 
 
-_rendering: ContextVar[Rendering] = ContextVar("rendering")
-
-
-def _data_url(url: str) -> tuple[str, bytes]:
+def _decoded(url: str) -> bytes:
     header, comma, text = url.partition(",")
     if not (comma and header.lower().endswith(";base64")):
         raise Refusal("image_url", "a data: URL must look like data:image/jpeg;base64,<the file in base64>")
     text = "".join(unquote(text).split())  # `base64` wraps its lines
     try:
-        return header[5:].partition(";")[0], pybase64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+        return pybase64.b64decode(text + "=" * (-len(text) % 4), validate=True)
     except ValueError:
         raise Refusal("image_url", "the data: URL's base64 is broken; encode the file again") from None
 
 
-class GuardedConnector(ImageConnector):
-    async def load_from_url_async(self, url: str, media_io: Any, *, fetch_timeout: int | None = None) -> Any:
-        rendering, loop = _rendering.get(), asyncio.get_running_loop()
-        scheme = url[:8].lower().partition(":")[0]
-        if scheme == "data":
-            kind, data = await loop.run_in_executor(global_thread_pool, _data_url, url)
-            if kind == "video/jpeg" and not isinstance(media_io, ImageReader):
-                raise Refusal("video_url", "send a video file, or its frames as images")
-        elif scheme in ("http", "https"):
-            data = await download(url, rendering.options, self._check_domain)
-        elif scheme == "file" and self.allowed_local_media_path:
-            return await super().load_from_url_async(url, media_io)
-        elif re.fullmatch(r"[\w+/=\s-]{20,}", url[:200]):
-            raise Refusal("image_url", "this looks like bare base64; put data:image/jpeg;base64, in front of it")
-        else:
-            raise Refusal("image_url", "an image's URL must start with https://, http:// or data:image/jpeg;base64,")
-        if isinstance(media_io, ImageReader):
-            await rendering.admit(await loop.run_in_executor(global_thread_pool, open_header, data))
-        return await loop.run_in_executor(global_thread_pool, media_io.load_bytes, data)
-
-    def _check_domain(self, url: str) -> None:
-        self._assert_url_in_allowed_media_domains(parse_url(url))
+async def _fetch(source: Source, loader: Loader, options: Options, budget: MediaRequestDownloadBudget) -> bytes:
+    if not isinstance(url := source.value, str):
+        raise Refusal("image_url", "send an image as a URL")
+    scheme = url[:8].lower().partition(":")[0]
+    if scheme == "data":
+        if source.kind == "video_url" and url[5:15].lower() == "video/jpeg":
+            raise Refusal("video_url", "send a video file, or its frames as images")
+        return bytes(await _in_a_thread(_decoded, url))
+    if scheme in ("http", "https"):
+        return await download(url, options, loader.connector._assert_url_in_allowed_media_domains, budget)
+    if scheme == "file" and loader.connector.allowed_local_media_path:
+        data = await loader.connector.load_from_url_async(url, FileBytes(max_filesize_mb=options.max_download_mb))
+        budget.charge(len(data))
+        return data
+    if re.fullmatch(r"[\w+/=\s-]{20,}", url[:200]):
+        raise Refusal("image_url", "this looks like bare base64; put data:image/jpeg;base64, in front of it")
+    raise Refusal("image_url", "an image's URL must start with https://, http:// or data:image/jpeg;base64,")
 
 
-def _without_uuid(part: Any) -> Any:
-    """vLLM would key its caches by a part's `uuid`, and give one client's image to another who picks the same."""
-    if not isinstance(part, dict) or part.get("uuid") is None:
-        return part
-    # vLLM reads a part that has a `uuid` by its keys, as it does one that has no type.
-    return {key: value for key, value in part.items() if key not in ("uuid", "type")}
+async def _fetch_all(sources: list[Source], loader: Loader, options: Options) -> list[bytes]:
+    budget = MediaRequestDownloadBudget()
+    try:
+        async with asyncio.TaskGroup() as group:  # the first failure stops the rest
+            tasks = [group.create_task(_fetch(source, loader, options, budget)) for source in sources]
+    except ExceptionGroup as failures:
+        raise failures.exceptions[0] from None
+    return [task.result() for task in tasks]
+
+
+def _is_large(sources: list[Source], files: list[bytes]) -> bool:
+    if any(source.kind != "image_url" for source in sources):
+        return True
+    with pixels.reading():
+        headers = (next(pixels.pages(file)) for file in files)
+        # The pages after a TIFF's first could be any size.
+        return (
+            sum(LARGE_PIXELS + 1 if each.format == "TIFF" else each.width * each.height for each in headers)
+            > LARGE_PIXELS
+        )
+
+
+def _with_content(messages: list[Message], files: list[bytes], loader: Loader) -> list[Message]:
+    remaining = iter(files)
+
+    def expand(part: Any) -> list[Any]:
+        if source := source_of(part):
+            if source.kind == "image_url":
+                return loader.parts(next(remaining), source.detail)
+            url = data_url(next(remaining), "video/mp4" if source.kind == "video_url" else "audio/wav")
+            return [{"type": source.kind, source.kind: {"url": url}}]  # either is then read by its content
+        if not isinstance(part, dict) or part.get("uuid") is None:
+            return [part]
+        # vLLM would key its caches by a part's `uuid`, and give one client's image to another who picks the same.
+        # It reads such a part by its keys, as it does one that has no type.
+        return [{key: value for key, value in part.items() if key not in ("uuid", "type")}]
+
+    return expand_parts(messages, expand)
 
 
 def guard(renderer: BaseRenderer[Any], options: Options) -> None:
-    install(renderer, GuardedConnector)
-    Image.MAX_IMAGE_PIXELS = None  # `Rendering.admit` has the limit
-    stock, large = renderer.render_chat_async, asyncio.Semaphore(LARGE_AT_ONCE)
+    install(renderer)
+    Image.MAX_IMAGE_PIXELS = None  # the `Loader` has the limit
+    stock = renderer.render_chat_async
+    turns = {True: asyncio.Semaphore(LARGE_AT_ONCE), False: asyncio.Semaphore(SMALL_AT_ONCE)}
 
-    # Every route that reads a message's images renders through `render_chat_async`.
-    async def render_chat_async(conversations: Any, *args: Any, **kwargs: Any) -> Any:
+    # Every route that reads messages renders them through `render_chat_async`, one conversation at a time.
+    async def render_chat_async(conversations: Any, chat_params: Any, *args: Any, **kwargs: Any) -> Any:
         with as_refusal("messages"):
-            conversations = [map_parts(listed(each), _without_uuid) for each in conversations]
-            if (count := sum(map(count_images, conversations))) > options.max_images:
+            (messages,) = map(listed, conversations)
+            sources = [source for message in messages for part in parts(message) if (source := source_of(part))]
+            if (count := max(len(sources), count_images(messages))) > options.max_images:
                 raise Refusal("messages", f"a request may hold {options.max_images} images, got {count}")
-            async with AsyncExitStack() as held:
-                _rendering.set(Rendering(options, large, held))
-                return await stock(conversations, *args, **kwargs)
+            if not sources:
+                return await stock([_with_content(messages, [], None)], chat_params, *args, **kwargs)  # type: ignore[arg-type]
+            limits = options.max_megapixels * 1e6, options.max_images
+            loader = Loader(renderer, chat_params.mm_processor_kwargs, chat_params.media_io_kwargs, *limits)
+            files = await _fetch_all(sources, loader, options)
+            async with turns[await _in_a_thread(_is_large, sources, files)]:
+                messages = await _in_a_thread(_with_content, messages, files, loader)
+                return await stock([messages], chat_params, *args, **kwargs)
 
-    renderer.render_chat_async = render_chat_async  # type: ignore[method-assign]
+    renderer.render_chat_async = render_chat_async  # type: ignore[method-assign, assignment]

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from nolan_client.errors import Problem
-from nolan_eval.tasks import Question, chair, mme, pope, questions
-from nolan_eval.tasks.vocabulary import Vocabulary
+from nolan_eval.inputs.vocabulary import Vocabulary
+from nolan_eval.tasks import Question, chair, mme, pope, questions, transcription
 
 SYNONYMS = """person, man, woman, baby, passenger, child
 dog, puppy
@@ -114,7 +114,7 @@ def test_mme_names_each_fault(mme_folder):
     ],
 )
 def test_chair_finds_objects(synonyms, caption, objects):
-    assert Vocabulary(synonyms).objects(caption) == objects
+    assert Vocabulary.read(synonyms).objects(caption) == objects
 
 
 PLAIN = {"0.png": ["dog", "car"], "1.png": ["bus"]}, {"0.png": ["A man walks."], "1.png": []}
@@ -171,6 +171,13 @@ def test_chair_names_a_fault(images, synonyms, objects, message):
         ("A", "(A)", "B is a cat"),
         ("红色", "它是红色的", "蓝色"),
         ("no", "There is not", "Yes, no doubt"),
+        ("yes", "True.", "False."),
+        ("yes", "Y", "N"),
+        ("no", "N.", "N/A"),
+        ("2026-03-14", "It is dated 14/03/2026.", "15/03/2026"),
+        ("14.03.2026", "March 14th, 2026", "14 April 2026"),
+        ("2026-03-04", "04/03/2026", "2026-04-03"),
+        ("03/04/2026", "03/04/2026", "04/03/2026"),
     ],
 )
 def test_a_short_answer_must_appear_as_whole_words(answer, right, wrong):
@@ -185,3 +192,78 @@ def test_own_questions_get_the_metrics_that_suit_their_answers(scripted, nolan_e
     assert values(run("TRUE", "No"))["precision"] == 50
     assert values(run("Y", "red", "2", "no")) == {"accuracy": 25}
     assert "could be a count or a label" in run(1, 0).err
+
+
+@pytest.mark.parametrize(
+    ("answer", "right", "wrong"),
+    [("100", "About 105.", "105.1"), ("-2", "-2.1", "2"), ("0", "0.0", "0.01"), ("40%", "41 percent", "10, 20 or 41")],
+)
+def test_a_number_may_be_off_by_the_tolerance(answer, right, wrong):
+    assert [questions.judge(asking(answer), text, 0.05).faults for text in (right, wrong)] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("text", "accuracy"),
+    [("<think>Yes? Hm.</think>No.", 0), ("No? Hm.\n</think>\n\nYes.", 100), ("<think>Yes, I think that", 0)],
+)
+def test_thinking_is_not_read_as_the_answer(scripted, nolan_eval, images, text, accuracy):
+    Path("q.csv").write_text("image,question,answer\n0.png,A cat?,yes\n")
+    scripted.script = lambda request: text
+    assert values(nolan_eval("questions", "q.csv", "--url", scripted.url))["accuracy"] == accuracy
+
+
+@pytest.mark.parametrize(
+    ("truth", "text", "errors"),
+    [
+        ("Grüße aus\nMünchen", " Grüße aus München.", 0),
+        ("Crème", "Cre\u0300me", 0),
+        ("für Sie", "fur sie", 2),
+        ("Apple 1.00\nApple 1.00", "Apple 1.00", 2),
+        ("禁止停车", "禁止行车", 1),
+    ],
+)
+def test_transcription_counts_wrong_missing_and_added_words(truth, text, errors):
+    assert transcription.judge(asking(truth), text).faults == errors
+
+
+def test_transcription_needs_no_question_and_may_be_greedy_alone(scripted, nolan_eval, images):
+    Path("t.csv").write_text('image,answer\n0.png,"Mind the\nstep"\n1.png,Mind the gap now please\n')
+    scripted.script = lambda request: "Mind the step."
+    run = nolan_eval("transcription", "t.csv", "--url", scripted.url, "--greedy-only")
+    assert values(run) == {"word error rate": 37.5, "exact": 50}
+    assert [(request.prompt, request.temperature) for request in scripted.requests] == [(transcription.PROMPT, 0)] * 4
+
+
+def test_extraction_scores_each_field_under_the_schema(scripted, nolan_eval, images):
+    kinds = {"date": "string", "total": "number", "paid": "boolean", "items": "array"}
+    schema = {"type": "object", "properties": {name: {"type": kind} for name, kind in kinds.items()}}
+    Path("schema.json").write_text(json.dumps(schema))
+    truth = {"date": "2026-03-14", "total": 100, "paid": True, "items": ["Tea", "Cake"]}
+    replies = [
+        json.dumps({"date": "14/03/2026", "total": 101.0, "paid": True, "items": ["tea", "Cake"]}),
+        json.dumps({"date": "2026-03-15", "total": 10, "paid": True, "items": ["Tea"]}),
+        json.dumps(truth | {"paid": 1}),
+        '{"paid": true   ',
+    ]
+    rows = [{"image": f"{index}.png", "question": str(index), "answer": truth} for index in range(4)]
+    Path("e.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    scripted.script = lambda request: replies[int(request.prompt)]
+    run = nolan_eval("extraction", "e.jsonl", "--schema", "schema.json", "--tolerance", 0.05, "--url", scripted.url)
+    assert values(run) == {"fields right": 35, "all right": 25, "valid JSON": 50}
+    assert run.results["items"][1]["answers"]["plain greedy"]["reading"] == "wrong: date, total, items.1"
+    assert all(request.response_format["json_schema"]["schema"] == schema for request in scripted.requests)
+    Path("e.jsonl").write_text('{"image": "0.png", "answer": "100"}')
+    assert "line 1: the answer must be a JSON" in nolan_eval("extraction", "e.jsonl", "--schema", "schema.json").err
+    assert "expected a JSON schema" in nolan_eval("extraction", "e.jsonl", "--schema", "e.jsonl").err
+
+
+def test_captions_need_no_word_list(scripted, nolan_eval, images):
+    Path("objects").write_text(
+        json.dumps({"0.png": ["Fork lift", "person"], "1.png": ["pallets"], "2.png": ["pallet"]})
+    )
+    scripted.script = lambda request: "A man drives a fork lift past two pallets and a wall."
+    run = nolan_eval("chair", "--images", images, "--objects", "objects", "--url", scripted.url)
+    assert [item["answers"]["plain greedy"]["reading"] for item in run.results["items"]] == [
+        "invents pallet",
+        *["invents fork lift, person"] * 2,
+    ]

@@ -4,7 +4,7 @@ import base64
 
 import numpy as np
 
-from benchmarks.support.photos import NAMES, encoded, image_part, photo, question
+from benchmarks.support.photos import NAMES, data_url, encoded, image_part, photo, question
 
 QUESTION = "What is this?"
 
@@ -12,6 +12,15 @@ QUESTION = "What is this?"
 def image(size, text=QUESTION):
     picture = photo("astronaut").resize(size)
     return question(picture, text), {"images": [[picture]]}
+
+
+def detailed(*images):
+    """Each image is a size and a `detail`."""
+    urls = [
+        {"url": data_url(encoded(photo("astronaut").resize(size), "JPEG")), "detail": each} for size, each in images
+    ]
+    parts = [{"type": "image_url", "image_url": url} for url in urls]
+    return [{"role": "user", "content": [*parts, {"type": "text", "text": QUESTION}]}]
 
 
 def several(size):

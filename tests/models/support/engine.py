@@ -39,8 +39,8 @@ class Engine:
     def load(self, model, **options):
         self.run(load, str(model), options)
 
-    def chat(self, conversations, **fields):
-        return self.run(_chat, conversations, fields)
+    def chat(self, conversations, tokens=TOKENS, **fields):
+        return self.run(_chat, conversations, tokens, fields)
 
     def close(self):
         self.run(_unload)
@@ -98,12 +98,12 @@ def preemptions():
     return sum(metric.value for metric in _llm.get_metrics() if metric.name == "vllm:num_preemptions")
 
 
-def _chat(conversations, fields):
+def _chat(conversations, tokens, fields):
     from vllm import SamplingParams
 
     from nolan_vllm.messages.roles import role_of
 
-    params = SamplingParams(temperature=0, seed=5, max_tokens=TOKENS, ignore_eos=True)
+    params = SamplingParams(temperature=0, seed=5, max_tokens=tokens, ignore_eos=True)
     core = _llm.llm_engine.engine_core
     with patch.object(core, "add_request", wraps=core.add_request) as sent:
         results = _llm.chat(conversations, params, use_tqdm=False, nolan_trace=True, **fields)

@@ -7,9 +7,13 @@ from collections import Counter
 
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy.stats import chisquare
 
 from benchmarks.support.photos import CAPTION, image_part, photo, question
+from benchmarks.support.two_pass import cautious, contrast
+from nolan_vllm.method.modes import MODES
 from tests.support import reference
 from tests.support.chat import ask, choices, create, refusal
 
@@ -60,13 +64,44 @@ def test_greedy_tokens_are_the_fused_ones_and_not_the_primarys(run):
     assert is_greedy(choice) and not is_greedy(choice, choice["passes"][0])
 
 
-def test_floor_floors_the_first_token_and_is_plus_after_it(tiny, passes):
-    choice = ask(tiny, MESSAGES, nolan_mode="floor", nolan_cutoff=0, logprobs=True)
-    m, u = passes(choice["tokens"])
-    rules = [choice["nolan"], *[choice["nolan"] | {"mode": "plus"}] * 7]
-    best = [reference.fused(*step).log_softmax(0).max().item() for step in zip(m, u, rules, strict=True)]
+def test_floor_equals_its_reference_and_is_neither_plus_nor_off(tiny, tiny_reference, passes):
+    choice = ask(tiny, MESSAGES, nolan_mode="floor", logprobs=True, max_tokens=48)
+    tokens, prompt = choice["tokens"], create(tiny, MESSAGES).model_extra["prompt_token_ids"]
+    m, u = passes(tokens)
+    tokenizer = tiny_reference.processor.tokenizer
+    fused = torch.stack([cautious(m[t], u[t], 0.8, 0.1, tokenizer, prompt, tokens[:t]) for t in range(len(tokens))])
+    best = fused.log_softmax(-1).amax(-1).tolist()
     assert [entry.logprob for entry in choice["logprobs"]] == pytest.approx(best, abs=1e-3)
-    assert choice["tokens"][0] != ask(tiny, MESSAGES, nolan_mode="plus", nolan_cutoff=0)["tokens"][0]
+    assert best != pytest.approx(contrast(m, u, "base", 0, 0.1).log_softmax(-1).amax(-1).tolist(), abs=1e-2)
+    assert tokens == fused.argmax(-1).tolist() != reference.fused(m, u, PLUS).argmax(-1).tolist()
+
+
+CONSTRAINTS = st.fixed_dictionaries(
+    {},
+    optional={
+        "logit_bias": st.dictionaries(st.sampled_from([EOS, 500, 600]).map(str), st.integers(-20, 20)),
+        "min_tokens": st.integers(0, 6),
+        "repetition_penalty": st.sampled_from([0.5, 1.5]),
+        "frequency_penalty": st.sampled_from([-2, 2]),
+    },
+).flatmap(
+    lambda fields: st.one_of(
+        st.lists(st.integers(100, 40_000), min_size=2, max_size=9).map(lambda ids: {"allowed_token_ids": ids}),
+        st.sampled_from([r"[0-9]{9}", r"( [a-z]+){9}"]).map(lambda regex: {"structured_outputs": {"regex": regex}}),
+        st.just({"structured_outputs": {"json": SCHEMA}}),
+        st.just({"bad_words": None}),
+    ).map(fields.__or__)
+)
+
+
+@settings(max_examples=24)
+@given(CONSTRAINTS, st.sampled_from(sorted(MODES.keys() - {"off"})))
+def test_at_a_cutoff_of_one_every_mode_is_off_under_any_constraint(tiny, constraint, mode):
+    if "bad_words" in constraint:  # the very words that it would say
+        trace = ask(tiny, MESSAGES, nolan_mode="off", nolan_trace=True, **constraint | {"bad_words": []})["trace"]
+        constraint["bad_words"] = [word for entry in trace if (word := entry["token"].strip())]
+    plain = ask(tiny, MESSAGES, nolan_mode="off", **constraint)["tokens"]
+    assert ask(tiny, MESSAGES, nolan_mode=mode, nolan_cutoff=1, **constraint)["tokens"] == plain
 
 
 def test_n_choices_each_have_their_own_prior_and_a_seed_repeats_them(run):
@@ -129,15 +164,22 @@ def test_the_cutoff_defeats_no_mask(run):
     assert 2644 not in free["tokens"]
 
 
-def test_a_schema_holds_under_the_strictest_cutoff(run):
+@pytest.fixture(scope="module")
+def compact(tiny_reference):
+    """A grammar allows any amount of white space, and a model with random weights may never leave it."""
+    texts = tiny_reference.processor.tokenizer.batch_decode([[token] for token in range(EOS)])
+    return {"logit_bias": {str(token): -100 for token, text in enumerate(texts) if text.isspace()}}
+
+
+def test_a_schema_holds_under_the_strictest_cutoff(run, compact):
     form = {"type": "json_schema", "json_schema": {"name": "order", "schema": SCHEMA}}
-    (choice,) = run(nolan_cutoff=1, response_format=form, max_tokens=300)
+    (choice,) = run(nolan_cutoff=1, response_format=form, max_tokens=300, **compact)
     assert json.loads(choice["text"])["drink"] in ("tea", "coffee")
 
 
 @pytest.mark.parametrize("tool_choice", [{"type": "function", "function": {"name": "order"}}, "required"])
-def test_a_forced_tool_is_called(run, tool_choice):
-    (choice,) = run(tools=TOOLS, tool_choice=tool_choice, parallel_tool_calls=False, max_tokens=120)
+def test_a_forced_tool_is_called(run, compact, tool_choice):
+    (choice,) = run(tools=TOOLS, tool_choice=tool_choice, parallel_tool_calls=False, max_tokens=120, **compact)
     assert choice["calls"][0].function.name == "order"
     arguments = "".join(call.function.arguments or "" for call in choice["calls"] if not call.model_dump().get("index"))
     assert json.loads(arguments)["drink"] in ("tea", "coffee")

@@ -7,6 +7,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from vllm.connections import MediaRequestDownloadBudget
 
 from benchmarks.support.photos import encoded, photo
 from nolan_server.media.download import download, is_public
@@ -16,6 +17,7 @@ from tests.server.media.test_guard import about
 from tests.support.chat import refusal
 
 PNG = encoded(photo("coffee").resize((96, 64)))
+SIGNED = "/a%2Fb%7E%3a?key=x%2Fy%3D%3d&list=%2C+%20"
 OPTIONS = Options(allow_hosts="localhost", max_download_mb=1)
 PRIVATE = ["0.0.0.0/8", "10.0.0.0/8", "100.64.0.0/10", "127.0.0.0/8", "169.254.0.0/16", "172.16.0.0/12"]
 PRIVATE += ["192.0.0.0/24", "192.168.0.0/16", "198.18.0.0/15", "224.0.0.0/3", "168.63.129.16/32"]
@@ -40,16 +42,20 @@ def test_a_public_address_is_public(address):
 class Mock(BaseHTTPRequestHandler):
     def do_GET(self):
         self.server.seen.append(self.path)
+        self.server.agent = self.headers["User-Agent"]
         port = self.server.server_port
         moves = {
             "/moved": "/photo",
             "/loop": "/loop",
+            "/sign": SIGNED,
             "/inward": f"http://127.0.0.1:{port}/secret",
             "/file": "file:///x",
         }
         if self.path == "/slow":
             self.server.done.wait()
             return
+        if self.path == "/down" or (self.path == "/busy" and self.server.seen.count(self.path) == 1):
+            return self.send_error(503)
         self.send_response(302 if self.path in moves else 404 if self.path == "/gone" else 200)
         self.send_header("Location", moves.get(self.path, ""))
         self.end_headers()
@@ -69,8 +75,15 @@ def mock():
         server.shutdown()
 
 
-def fetch(mock, path, options=OPTIONS):
-    return asyncio.run(download(f"http://localhost:{mock.server_port}{path}", options, lambda _: None))
+def fetch(mock, path, options=OPTIONS, budget=None):
+    return asyncio.run(
+        download(
+            f"http://localhost:{mock.server_port}{path}",
+            options,
+            lambda _: None,
+            budget or MediaRequestDownloadBudget(),
+        )
+    )
 
 
 def test_a_named_host_is_fetched_through_a_redirect(mock):
@@ -85,12 +98,36 @@ def test_a_named_host_is_fetched_through_a_redirect(mock):
         ("/loop", "more than 5"),
         ("/huge", "over 1 MiB"),
         ("/gone", "404"),
+        ("/down", "503"),
     ],
 )
 def test_a_bad_download_names_its_cause(mock, path, reason):
     with pytest.raises(Refusal, match=reason):
         fetch(mock, path)
     assert "/secret" not in mock.seen
+
+
+@pytest.mark.parametrize("path", [SIGNED, "/sign"])
+def test_a_signed_url_arrives_as_it_was_written_from_a_named_program(mock, path):
+    assert fetch(mock, path) == PNG and mock.seen[-1] == SIGNED and mock.agent.startswith("nolan-vllm/")
+
+
+def test_spaces_and_accents_are_escaped(mock):
+    assert fetch(mock, "/my café.png") == PNG and mock.seen[-1] == "/my%20caf%C3%A9.png"
+
+
+def test_a_passing_fault_is_tried_again(mock):
+    assert fetch(mock, "/busy") == PNG
+
+
+def test_vllms_own_limits_hold(mock, monkeypatch):
+    monkeypatch.setenv("VLLM_MEDIA_URL_ALLOW_REDIRECTS", "0")
+    with pytest.raises(Refusal, match="ALLOW_REDIRECTS"):
+        fetch(mock, "/moved")
+    (budget := MediaRequestDownloadBudget()).charge(256 * 2**20 - len(PNG))
+    assert fetch(mock, "/photo", budget=budget) == PNG
+    with pytest.raises(Exception, match="downloads exceed"):
+        fetch(mock, "/photo", budget=budget)
 
 
 def test_a_download_that_stalls_is_given_up(mock):

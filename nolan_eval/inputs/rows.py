@@ -16,7 +16,7 @@ from nolan_client.errors import Problem
 COLUMNS = {
     "image": ("image", "image path", "image file", "file name", "filename", "file"),
     "question": ("question", "text", "prompt"),
-    "answer": ("answer", "label", "expected answer", "expected"),
+    "answer": ("answer", "label", "expected answer", "expected", "transcription"),
 }
 
 Records = Iterator[tuple[str, Any]]  # a place in the file, and its record or what is wrong with it
@@ -36,14 +36,17 @@ def read_text(path: Path) -> str:
     return io.StringIO(text, newline=None).read()
 
 
-def read_rows(path: Path, problems: list[str]) -> list[Row]:
-    """The good rows. Each bad one adds a line to `problems`."""
+def read_rows(path: Path, problems: list[str], question: str | None = None, objects: bool = False) -> list[Row]:
+    """The good rows. Each bad one adds a line to `problems`.
+
+    With a `question`, rows need none of their own. With `objects`, an answer may be a JSON object.
+    """
     text = read_text(path)
     rows, known = [], len(problems)
     try:
-        for place, record in _records(text):
+        for place, record in _records(text, [name for name in COLUMNS if name != "question" or not question]):
             try:
-                rows.append(Row(f"{path}, {place}", *_cells(record)))
+                rows.append(Row(f"{path}, {place}", *_cells(record, question, objects)))
             except ValueError as error:
                 problems.append(f"{path}, {place}: {error}")
     except (ValueError, csv.Error) as error:
@@ -53,19 +56,19 @@ def read_rows(path: Path, problems: list[str]) -> list[Row]:
     return rows
 
 
-def _records(text: str) -> Records:
+def _records(text: str, columns: list[str]) -> Records:
     """The content tells the format, as POPE's own JSONL files are named .json."""
     if re.match(r"\s*\[\s*[{\]]", text):
         return _json_array(text)
     is_lines = not text.strip() or re.search(r'^ *{\s*".*":', text, re.MULTILINE)
-    return _json_lines(text) if is_lines else _csv(text)
+    return _json_lines(text) if is_lines else _csv(text, columns)
 
 
 def _name(header: str) -> str:
     return " ".join(header.replace("_", " ").lower().split())
 
 
-def _cells(record: Any) -> Iterator[str]:
+def _cells(record: Any, question: str | None, objects: bool) -> Iterator[str]:
     if isinstance(record, ValueError):
         raise record
     if not isinstance(record, dict):
@@ -73,6 +76,10 @@ def _cells(record: Any) -> Iterator[str]:
     named = {_name(key): value for key, value in record.items()}
     for column, names in COLUMNS.items():
         value = next((named[name] for name in names if name in named), None)
+        if column == "question":
+            value = value or question
+        if column == "answer" and objects and isinstance(value, dict):
+            value = json.dumps(value, ensure_ascii=False)
         if isinstance(value, list | dict):
             raise ValueError(f"the {column} must be one value, got {value!r:.60}")
         if value is None or not str(value).strip():
@@ -93,18 +100,18 @@ def _json_array(text: str) -> Records:
     return ((f"item {number}", record) for number, record in enumerate(json.loads(text), 1))
 
 
-def _is_header(cells: list[str]) -> bool:
-    return all({_name(cell) for cell in cells} & set(names) for names in COLUMNS.values())
+def _is_header(cells: list[str], columns: list[str]) -> bool:
+    return all({_name(cell) for cell in cells} & set(COLUMNS[column]) for column in columns)
 
 
-def _csv(text: str) -> Records:
+def _csv(text: str, columns: list[str]) -> Records:
     """The header tells both the delimiter and where the table starts."""
     for delimiter in ",;\t|":
         table = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        if header := next(filter(_is_header, table), None):
+        if header := next((cells for cells in table if _is_header(cells, columns)), None):
             break
     else:
-        raise ValueError("found no header row with the columns image, question and answer")
+        raise ValueError(f"found no header row with the columns {', '.join(columns[:-1])} and answer")
     for cells in table:
         if any(cell.strip() for cell in cells[len(header) :]):
             yield f"line {table.line_num}", ValueError(f"more cells than the header; quote any that has {delimiter!r}")

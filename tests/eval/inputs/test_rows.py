@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from nolan_client.errors import Problem
-from nolan_eval.tasks.rows import read_rows
+from nolan_eval.inputs.rows import read_rows
 
 ROWS = [("a.jpg", "Is the café open, or “closed”?", "yes"), ("b.jpg", "How many?", "2")]
 CSV = 'image,question,answer\na.jpg,"Is the café open, or “closed”?",yes\nb.jpg,How many?,2\n'

@@ -1,0 +1,1 @@
+"""From a message's part to the pixels that the model gets."""
