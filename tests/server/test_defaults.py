@@ -63,7 +63,7 @@ def tiles(default, size, detail):
 
 
 def test_detail_sets_the_resolution(default):
-    automatic = [13] * 4 if torch.cuda.is_available() else [1, 5, 10, 13]
+    automatic = [13] * 4 if torch.cuda.is_available() else [1, 5, 13, 13]
     assert [tiles(default, (4 * side, 3 * side), "auto") for side in (160, 250, 400, 1000)] == automatic
     assert (tiles(default, (4000, 3000), "low"), tiles(default, (640, 480), "high")) == (1, 13)
 

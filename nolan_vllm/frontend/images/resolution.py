@@ -14,7 +14,7 @@ from nolan_vllm.errors import Refusal
 DETAILS = ("low", "high", "auto", "original")  # the last is OpenAI's name for no less than `high`
 TILE = 512
 SLACK = 128  # an image this much longer than its tiles is shrunk to fit them
-MOST_TILES = 4  # along an image's longer side, on a CPU
+CPU_TILES = (1, 2, 4)  # along an image's longer side
 # Whoever sets one of these in `mm_processor_kwargs` has said what `auto` means.
 SETTINGS = {"do_image_splitting", "size", "max_pixels", "max_patches", "max_dynamic_patch", "images_kwargs"}
 
@@ -24,7 +24,7 @@ def tiles_across(longest: int, detail: str, settings: Mapping[str, Any]) -> int 
     if detail == "low":
         return 1
     if detail == "auto" and current_platform.is_cpu() and SETTINGS.isdisjoint(settings):
-        return min(max(1, -((SLACK - longest) // TILE)), MOST_TILES)
+        return next((tiles for tiles in CPU_TILES if longest <= tiles * TILE + SLACK), CPU_TILES[-1])
     return None
 
 
