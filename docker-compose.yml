@@ -8,6 +8,7 @@ x-server: &server
     - VLLM_API_KEY
     - HF_TOKEN
     - NOLAN_MAX_BODY_MB
+    - NOLAN_SERVER_NAMES
     # The key is optional while the port is on loopback. Setting NOLAN_BIND spoils this name, and so makes it required.
     - NOLAN_ALLOW_NO_KEY${NOLAN_BIND:+_IS_OFF}=1
   volumes: [models:/cache]

@@ -6,6 +6,7 @@ ARG VLLM_VERSION=0.36.0
 
 # Each base has vLLM, uv, and the user 2000 in group 0 with the home /home/vllm.
 FROM vllm/vllm-openai:v${VLLM_VERSION} AS gpu
+ENV NOLAN_REQUIRE_GPU=1
 
 FROM python:3.11-slim-bookworm AS cpu
 ARG VLLM_VERSION
@@ -22,6 +23,7 @@ COPY . /src
 # The base's vLLM and torch are left out of the resolution, so that its CUDA libraries stay as they were built.
 RUN printf 'vllm\ntorch\n' > /src/in-the-base.txt \
     && uv pip install --system --no-cache --compile-bytecode --excludes /src/in-the-base.txt /src \
+    && install -m 755 /src/docker/vllm "$(command -v vllm)" \
     && install -d -o 2000 -g 0 -m 775 /cache
 
 ENV HOME=/home/vllm USER=vllm HF_HOME=/cache

@@ -36,6 +36,7 @@ def refused_options(config: VllmConfig) -> list[str]:
         "KV offloading (--kv-offloading-size)": config.cache_config.kv_offloading_size is not None,
         "encoder cache connectors (--ec-transfer-config)": config.ec_transfer_config is not None,
         "--cache-aware-admission-window, which would separate a pair": scheduler.cache_aware_admission_window,
+        "--enable-prefill-hold, which would take a waiting prior for a decode": scheduler.enable_prefill_hold,
         "--return-sampling-mask, whose channel carries NoLan's statistics": model.return_sampling_mask,
         "--max-num-seqs under 2, as a pair takes two": scheduler.max_num_seqs < 2,
         "--max-num-active-seqs under 2, as a pair takes two": scheduler.max_num_active_seqs == 1,

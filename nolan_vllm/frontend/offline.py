@@ -9,7 +9,7 @@ from vllm import RequestOutput, SamplingParams, envs
 from vllm.renderers.inputs.preprocess import conversation_to_seq
 
 from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
-from nolan_vllm.errors import Refusal
+from nolan_vllm.errors import Refusal, unpacked
 from nolan_vllm.frontend.fields import Fields
 from nolan_vllm.frontend.images.loader import FileBytes, Loader, install, source_of
 from nolan_vllm.frontend.probe import Render, probe
@@ -36,9 +36,27 @@ class LLM(vllm.LLM):
         kwargs["additional_config"] = {**kwargs.get("additional_config", {}), OFFLINE: True}
         super().__init__(model, scheduler_cls=SCHEDULER, worker_extension_cls=WORKER_EXTENSION, **kwargs)
         install(self.renderer)
-        self._pairer = Pairer(self.model_config, _now(probe(self.model_config, self.get_tokenizer(), self._render())))
+        self._pairer = Pairer(self.model_config, _now(probe(self.renderer, self._render())))
         self._asked: Iterator[tuple[Fields, Reporter]] = iter(())
         self._prompts = UNPAIRED
+        self._added: list[str] | None = None  # the requests of the chat that is running
+        self._raise_refusals()
+
+    def _raise_refusals(self) -> None:
+        """Offline, vLLM drops the engine's message, finishes the batch, and hands back an empty answer."""
+        stock = self.llm_engine.output_processor.process_outputs
+
+        # The engine refuses a request in the step after it arrives, so this is before the batch's work.
+        def process_outputs(outputs: list[Any], *args: Any, **kwargs: Any) -> Any:
+            for output in outputs:
+                for index, added in enumerate(self._added or () if output.error else ()):
+                    if added in (output.request_id, output.request_id.partition("_")[2]):  # or one of its choices
+                        error = unpacked(output.error.to_exception())
+                        parameter = error.parameter if isinstance(error, Refusal) else None
+                        raise Refusal(parameter or "messages", f"the engine refused conversation {index}: {error}")
+            return stock(outputs, *args, **kwargs)
+
+        self.llm_engine.output_processor.process_outputs = process_outputs  # type: ignore[method-assign, assignment]
 
     def chat(
         self,
@@ -64,18 +82,15 @@ class LLM(vllm.LLM):
         asked = [Fields.model_validate({name: columns[name][index] for name in fields}) for index in range(count)]
         reporters = [Reporter(each.nolan_trace, self.get_tokenizer()) for each in asked]
         self._asked = zip(asked, reporters, strict=True)
+        self._added = []
         try:
             results = super().chat(messages, sampling_params, *args, **kwargs)
+        except Exception:
+            self.llm_engine.abort_request(self._added, internal=True)
+            raise
         finally:
-            self._asked = iter(())
-        for index, (reporter, result) in enumerate(zip(reporters, results, strict=True)):
-            # Offline, vLLM drops the engine's message and would hand back an empty answer.
-            if any(output.finish_reason == "error" for output in result.outputs):
-                raise Refusal(
-                    "messages",
-                    f"the engine refused conversation {index}: its pair is too long for the KV cache, or its mode or "
-                    "schema cannot be applied. The server gives the exact reason for the same request",
-                )
+            self._asked, self._added = iter(()), None
+        for reporter, result in zip(reporters, results, strict=True):
             reporter.record(result)
             for output in result.outputs:
                 output.nolan = reporter.report(output.index)  # type: ignore[attr-defined]
@@ -112,4 +127,7 @@ class LLM(vllm.LLM):
     def _add_request(self, prompt: Any, params: Any, *args: Any, **kwargs: Any) -> str:
         # Every method's requests pass through here.
         prompts, self._prompts = self._prompts, UNPAIRED
-        return super()._add_request(prompt, prompts.params(prompt, params), *args, **kwargs)
+        added = super()._add_request(prompt, prompts.params(prompt, params), *args, **kwargs)
+        if self._added is not None:
+            self._added.append(added)
+        return added

@@ -20,15 +20,16 @@ class Prompts(NamedTuple):
     primary: Any = None  # None for a prompt that came from no conversation
     role: Primary | None = None  # it holds the prior's prompt
 
-    def params(self, prompt: Any, params: SamplingParams) -> SamplingParams:
+    def params(self, prompt: Any, params: SamplingParams, family: str = "") -> SamplingParams:
         """`params`, with the role that the engine needs for `prompt`."""
         if self.role is None:
             if self.asked != OFF and any(kind != "audio" for kind in prompt.get("mm_placeholders", ())):
                 raise Refusal("messages", NOT_A_CHAT)
-            return with_role(params, Plain())
+            return with_role(params, Plain(family))
         # Beam search asks for one token at a time, with the beam so far appended to the prompt.
         beam = prompt["prompt_token_ids"][len(self.primary["prompt_token_ids"]) :]
-        return with_role(params, replace(self.role, prior_prompt=[*self.role.prior_prompt, *beam], answered=len(beam)))
+        role = replace(self.role, prior_prompt=[*self.role.prior_prompt, *beam], answered=len(beam), family=family)
+        return with_role(params, role)
 
 
 class Pairer(NamedTuple):
@@ -46,7 +47,7 @@ class Pairer(NamedTuple):
         if rewrite := MODES[asked.mode].prior.rewrite:
             prior = await render(rewritten := rewrite(messages))
             if not count_images(rewritten):
-                self.check.verify(prior)
+                prior = self.check.completed(prior)
         primary = await render(messages)
         if primary["type"] != "multimodal":
             raise Refusal("messages", "the image did not reach the prompt, so NoLan has nothing to contrast")

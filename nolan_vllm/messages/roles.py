@@ -11,6 +11,8 @@ KEY = "nolan"  # in `SamplingParams.extra_args`
 class Plain(msgspec.Struct, tag=True):
     """The request chose `off`. An image with no role at all is refused, so nothing decodes plainly by accident."""
 
+    family: str = ""  # the same for all choices of a request that has several
+
 
 class Primary(msgspec.Struct, tag=True):
     mode: str
@@ -19,6 +21,7 @@ class Primary(msgspec.Struct, tag=True):
     prior_prompt: list[int]
     prior_images: list[int] = []  # for a prior that sees the primary's images: where each starts in its prompt
     answered: int = 0  # how many tokens at the end of both prompts are a beam's answer so far
+    family: str = ""
 
 
 class Prior(msgspec.Struct, tag=True):

@@ -1,4 +1,4 @@
-"""The scheduler that keeps each primary and its prior in step. docs/architecture.md explains the seven rules."""
+"""The scheduler that keeps each primary and its prior in step. docs/architecture.md explains its rules."""
 
 import bisect
 import math
@@ -18,9 +18,12 @@ from vllm.v1.request import Request, RequestStatus
 
 from nolan_vllm.config import check_setup
 from nolan_vllm.errors import NOT_A_CHAT, Refusal
-from nolan_vllm.messages.roles import Primary, role_of, with_role
+from nolan_vllm.messages.roles import Plain, Primary, role_of, with_role
+from nolan_vllm.scheduler.lifetime import exit_with_parent
+from nolan_vllm.scheduler.limits import check_images_fit, check_limits
 from nolan_vllm.scheduler.noise import Noise
 from nolan_vllm.scheduler.pair import Pair, make_pair
+from nolan_vllm.scheduler.sharing import GrammarLanes, Shares
 
 
 class PairScheduler(Scheduler):
@@ -44,7 +47,13 @@ class PairScheduler(Scheduler):
             g.max_allocated_blocks_per_request(vllm_config) for g in self.kv_cache_config.kv_cache_groups
         ]
         self.return_sampling_mask = True  # the channel for the runner's per-token statistics
+        self.was_idle = False  # whether the last step had nothing to do
+        pool = self.kv_cache_config.num_blocks * self.block_size // max(1, len(self.kv_groups))
+        self.shares = Shares(self.max_num_active_reqs, pool)
         self._watch_cache_manager()
+        if not vllm_config.model_config.skip_tokenizer_init:
+            self.structured_output_manager.executor = GrammarLanes(self.structured_output_manager.executor)  # type: ignore[assignment]
+        exit_with_parent()
 
     def _watch_cache_manager(self) -> None:
         manager = self.kv_cache_manager
@@ -71,6 +80,11 @@ class PairScheduler(Scheduler):
     def add_request(self, request: Request) -> None:
         try:
             role = role_of(request.sampling_params)
+            if request.sampling_params:
+                check_limits(request.sampling_params)
+            check_images_fit(request, self.scheduler_config)
+            if isinstance(role, Plain | Primary) and role.family:
+                self.shares.family[request] = role.family
             if isinstance(role, Primary):
                 self._add_prior(request, role)
             elif role is None and any(feature.modality != "audio" for feature in request.mm_features):
@@ -95,6 +109,8 @@ class PairScheduler(Scheduler):
         # vLLM logs a step's sampling parameters when it crashes, and logs hold no prompt.
         primary.sampling_params = with_role(params, replace(role, prior_prompt=[]))
         self.by_primary[primary] = self.by_prior[pair.prior] = pair
+        if role.family:
+            self.shares.family[pair.prior] = role.family
         self._arrive(pair.prior)
 
     # Rule 1: a pair must fit when it is alone in the engine.
@@ -124,7 +140,11 @@ class PairScheduler(Scheduler):
         for request in self.running:
             if pair := self.by_prior.get(request):
                 pair.follow()
-        return super().schedule(throttle_prefills)
+        # A throttled step is for decodes alone. vLLM takes a prior that waits for its primary's prompt for one, and
+        # keeps throttling until a step has run.
+        output = super().schedule(throttle_prefills and not self.was_idle)
+        self.was_idle = not output.total_num_scheduled_tokens
+        return output
 
     def _clip_prefill_chunk_end(self, request: Request, num_computed_tokens: int, num_new_tokens: int) -> int:
         # The last word on a request's share before blocks are allocated. Trimming later corrupts the prefix cache.
@@ -161,6 +181,7 @@ class PairScheduler(Scheduler):
             super()._handle_blocked_waiting_request(request)
             and request.request_id not in self.grammar_compile_error_reqs
             and self._may_start(request)
+            and self._is_within_its_share(request)
         )
 
     def _next_waiting_queue(self, take_async_kv: bool) -> RequestQueue:
@@ -191,6 +212,7 @@ class PairScheduler(Scheduler):
 
     def _free_request(self, request: Request, delay_free_blocks: bool = False) -> Any:
         result = super()._free_request(request, delay_free_blocks)
+        self.shares.family.pop(request, None)
         if pair := self.by_primary.pop(request, None):
             self._end_prior(pair.prior)
         return result
@@ -230,6 +252,14 @@ class PairScheduler(Scheduler):
         manager = self.kv_cache_manager
         for blocks, group in zip(manager.get_block_ids(request.request_id), self.kv_groups, strict=True):
             manager.evict_blocks(set(blocks[request.num_computed_tokens // group.block_size :]))
+
+    # Rule 8: the choices of one request leave room for other requests.
+
+    def _is_within_its_share(self, request: Request) -> bool:
+        pair = self.by_primary.get(request) or self.by_prior.get(request)
+        if pair and RequestStatus.RUNNING in (pair.primary.status, pair.prior.status):
+            return True
+        return not self.shares.is_full(request, self.running, (self.current_step, len(self.running)))
 
 
 class AsyncPairScheduler(PairScheduler, AsyncScheduler):

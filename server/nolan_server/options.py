@@ -18,8 +18,16 @@ class Options(BaseSettings):
     gamma: float | None = Field(None, description="The gamma of a request that gives none. Unset, it goes by mode.")
     cutoff: float | None = Field(None, description="The cutoff of a request that gives none. Unset, it goes by mode.")
     allow_no_key: bool = Field(False, description="Listen beyond loopback although no API key is set.")
+    server_names: str = Field("", description="With no key: public names of this server, with commas between, or *.")
+    require_gpu: bool = Field(False, description="Stop if no GPU is found, rather than serve on the CPU.")
     allow_hosts: str = Field("", description="Hosts, with commas between, whose image URLs need not be public.")
     max_body_mb: float = Field(64, gt=0, description="The largest request body, in MiB.")
+    max_text_mb: float | None = Field(
+        None, gt=0, description="The most text in a request, in MiB. Unset: 2, or 16 bytes a token of context."
+    )
+    max_pending_mb: float | None = Field(
+        None, gt=0, description="Memory for open requests, in MiB. Unset: 1,024, or a 24th of the memory if more."
+    )
     max_json_depth: int = Field(64, gt=0, description="How deep a body's JSON may nest.")
     max_megapixels: float = Field(120, gt=0, description="The largest image.")
     max_images: int = Field(64, ge=0, description="The most images in a request.")

@@ -40,10 +40,12 @@ class Plugin:
     def attach_router(self, app: FastAPI) -> None:
         from nolan_server import metrics, options, playground
         from nolan_server.api import routes
+        from nolan_server.cli.checks import check_device
         from nolan_server.middleware import access, admission
 
         self.app, self.options, self.traffic = app, options.load(), admission.Traffic()
         access.check_exposure(app.state.args, self.options)
+        check_device(self.options)
         app.title = "nolan-vllm"
         self.paths = set(STOCK_ROUTES)
         for router in (routes.router, playground.router):
@@ -53,6 +55,8 @@ class Plugin:
         app.add_middleware(admission.Admission, options=self.options, traffic=self.traffic)
         if keys := access.api_keys(app.state.args):
             app.add_middleware(access.RequireKey, tokens=keys)
+        elif not app.state.args.uds:
+            app.add_middleware(access.RequireKnownHost, names=self.options.server_names)
         app.add_middleware(metrics.CountRequests)
         metrics.create_series()
 
@@ -60,6 +64,7 @@ class Plugin:
         from nolan_server.api.fingerprint import Fingerprints
         from nolan_server.api.protocol import ChatRequest
         from nolan_server.media.guard import guard
+        from nolan_server.media.sending import Sender
         from nolan_vllm.config import check_setup
         from nolan_vllm.frontend.probe import probe
         from nolan_vllm.frontend.prompts import Pairer
@@ -72,8 +77,10 @@ class Plugin:
         self._replace_stock_parts()
         scheduler = engine_client.scheduler_config
         self.traffic.limit = scheduler.max_num_queued_reqs = scheduler.max_num_queued_reqs or MAX_OPEN_REQUESTS
-        check = await probe(engine_client.model_config, engine_client.renderer.get_tokenizer(), render)
+        check = await probe(engine_client.renderer, render)
         guard(engine_client.renderer, self.options)
+        self.traffic.context = engine_client.model_config.max_model_len
+        state.nolan_sender = Sender(engine_client)
         state.nolan_fingerprints = Fingerprints(state)
         state.nolan_options, state.nolan_pairer = self.options, Pairer(engine_client.model_config, check)
 
@@ -92,8 +99,10 @@ class Plugin:
         app.middleware_stack = None  # rebuilt at the first request
 
     async def start(self, state: State) -> None:
+        from nolan_server.middleware.connections import with_header_deadline
         from nolan_server.middleware.drain import drain_on_sigterm
 
+        state.server.config.http_protocol_class = with_header_deadline(state.server.config.http_protocol_class)
         drain_on_sigterm(state, self.traffic)
 
     async def stop(self, state: State) -> None:

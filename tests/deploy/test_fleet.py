@@ -35,7 +35,15 @@ LONG = 300  # tokens
 @pytest.fixture(scope="module")
 def objects(tiny_model):
     flags = [*LIKE_THE_REFERENCE, *SMALL_ON_A_GPU]
-    return render({"model": tiny_model, "extraArgs": flags, "drainSeconds": 600, "maxBodyMb": 4})
+    return render(
+        {
+            "gpus": int(bool(SMALL_ON_A_GPU)),
+            "model": tiny_model,
+            "extraArgs": flags,
+            "drainSeconds": 600,
+            "maxBodyMb": 4,
+        }
+    )
 
 
 @pytest.fixture(scope="module")

@@ -21,6 +21,8 @@ from tests.support.simulator import base_config
         (None, "kv_transfer_config", object(), "--kv-transfer-config"),
         ("cache_config", "kv_offloading_size", 1, "--kv-offloading-size"),
         ("model_config", "return_sampling_mask", True, "--return-sampling-mask"),
+        ("scheduler_config", "enable_prefill_hold", True, "--enable-prefill-hold"),
+        ("scheduler_config", "cache_aware_admission_window", 4, "--cache-aware-admission-window"),
         ("scheduler_config", "max_num_seqs", 1, "--max-num-seqs"),
     ],
 )

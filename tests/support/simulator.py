@@ -40,6 +40,7 @@ from tests.support.workloads import (
     random_engine,
     random_jobs,
     with_images,
+    with_options,
 )
 
 
@@ -136,7 +137,7 @@ def make_core(engine, mutation=None):
     groups = [KVCacheGroup({str(index): spec}, manager, engine.block_size) for index, manager in enumerate(managers)]
     budget = SimpleNamespace(encoder_compute_budget=engine.encoder_tokens, encoder_cache_size=engine.encoder_tokens)
     kind = AsyncPairScheduler if engine.is_async else PairScheduler
-    core = EngineCore.__new__(EngineCore)
+    core, depth = EngineCore.__new__(EngineCore), config.scheduler_config.async_scheduling_depth
     with (
         patch("vllm.v1.core.sched.scheduler.MultiModalBudget", lambda *_: budget),
         patch("nolan_vllm.scheduler.scheduler.Noise", id),
@@ -144,7 +145,7 @@ def make_core(engine, mutation=None):
         core.scheduler = type("Simulated", (kind,), mutation or {})(
             vllm_config=config,
             kv_cache_config=KVCacheConfig(engine.blocks, [], groups),
-            structured_output_manager=SimpleNamespace(accept_tokens=lambda *_: True),
+            structured_output_manager=SimpleNamespace(accept_tokens=lambda *_: True, executor=None),
             block_size=engine.block_size,
             include_finished_set=True,
             collect_stats=True,
@@ -152,12 +153,12 @@ def make_core(engine, mutation=None):
     vars(core).update(
         vllm_config=config,
         model_executor=FakeExecutor(engine),
-        batch_queue=deque(maxlen=2),
-        batch_queue_size=2,
+        batch_queue=deque(maxlen=depth),
+        batch_queue_size=depth,
         aborts_queue=Queue(),
         deferred_step=None,
         num_executed_steps=0,
-        prefill_schedule_interval=1,
+        prefill_schedule_interval=config.scheduler_config.prefill_schedule_interval,
         **dict.fromkeys(
             ["is_mm_encoder_only", "is_pooling_model", "collect_stats", "_pp_admission", "_weight_version"]
         ),
@@ -185,6 +186,7 @@ def run(engine, jobs, mutation=None):
             assert (batch.finished_requests or set()) <= by_id.keys(), "a prior is among the finished ids"
             for output in batch.outputs:
                 by_id[output.request_id].take(output)
+                by_id[output.request_id].ended_at = step
                 idle = 0
             if stats := batch.scheduler_stats:
                 counts["preemptions"] += stats.num_preempted_reqs
@@ -193,6 +195,7 @@ def run(engine, jobs, mutation=None):
                 assert seen == len(scheduler.requests) - len(scheduler.by_prior), "a prior is in the request counts"
         assert idle < 400, "no request has had a token for 400 steps"
     assert not scheduler.requests, "a sequence outlived every request"
+    assert not scheduler.shares.family, "a finished sequence is still remembered"
     assert scheduler.kv_cache_manager.block_pool.get_num_free_blocks() == engine.blocks - 1, "a block leaked"
     for job in jobs:
         job.check(engine)
@@ -206,6 +209,16 @@ def run_seed(seed, mutation=None):
         return run(*overtaking(rng), mutation)
     engine = random_engine(rng)
     return run(engine, random_jobs(rng, engine), mutation)
+
+
+def run_seed_with_options(seed, mutation=None):
+    """Requests that arrive together are one request's choices here."""
+    rng = random.Random(seed)
+    engine = with_options(rng, random_engine(rng))
+    jobs = random_jobs(rng, engine)
+    for job in jobs:
+        job.family = job.id.partition("_")[2]
+    return run(engine, jobs, mutation)
 
 
 def burst(count, mutation=None):
@@ -223,7 +236,7 @@ if __name__ == "__main__":
     started = time.process_time()
     for seed in range(1 if args.queue else args.count):
         try:
-            total.update(burst(args.count) if args.queue else run_seed(seed))
+            total.update(burst(args.count) if args.queue else run_seed(seed) + run_seed_with_options(seed))
         except AssertionError as error:
             total["failures"] += 1
             print(f"seed {seed}: {error}")

@@ -41,6 +41,7 @@ class Engine:
     chunk: int = 0
     watermark: float = 0.0
     reserve: bool = True
+    options: dict = field(default_factory=dict)  # more of the scheduler's
 
     def settings(self):
         return {
@@ -58,6 +59,7 @@ class Engine:
                 "long_prefill_token_threshold": self.chunk,
                 "watermark": self.watermark,
                 "scheduler_reserve_full_isl": self.reserve,
+                **self.options,
             },
         }
 
@@ -82,6 +84,32 @@ def random_engine(rng):
     )
 
 
+OPTIONS = {
+    "prefill_schedule_interval": [2, 5],
+    "async_scheduling_depth": [3, 4],
+    "long_prefill_token_threshold_adaptive": [True],
+    "enable_chunked_prefill": [False],
+    "disable_chunked_mm_input": [True],
+    "max_num_active_seqs": [2, 3],
+    "max_num_scheduled_tokens": [8, 20],
+}
+
+
+def with_options(rng, engine):
+    """Some of the scheduler's rarer options, within what vLLM accepts at start-up."""
+    options = engine.options = {name: rng.choice(values) for name, values in OPTIONS.items() if rng.random() < 0.4}
+    if "disable_chunked_mm_input" in options:
+        engine.batch_tokens = max(engine.batch_tokens, IMAGE_TOKENS)
+        engine.chunk = engine.chunk and max(engine.chunk, IMAGE_TOKENS)
+    if "enable_chunked_prefill" in options:
+        engine.batch_tokens = max(engine.batch_tokens, CONTEXT)
+        options.pop("max_num_scheduled_tokens", None)
+    for name, most in (("max_num_active_seqs", engine.slots), ("max_num_scheduled_tokens", engine.batch_tokens)):
+        if name in options:
+            options[name] = min(options[name], most)
+    return engine
+
+
 @dataclass
 class Job:
     id: str
@@ -95,15 +123,19 @@ class Job:
     aborted_at: int | None
     tokens: list = field(default_factory=list)
     ended: str | None = None
+    ended_at: int = 0
+    family: str = ""
 
     def features(self, offset):
         place = PlaceholderRange(offset, IMAGE_TOKENS)
         return [MultiModalFeatureSpec(MultiModalKwargsItem({}), "image", str(self.image), place)]
 
     def request(self, hasher):
-        role = Plain()
+        role = Plain(self.family)
         if self.prior:
-            role = Primary("icd" if self.prior_sees else "base", 1, 0, self.prior, [3] * self.prior_sees)
+            role = Primary(
+                "icd" if self.prior_sees else "base", 1, 0, self.prior, [3] * self.prior_sees, 0, self.family
+            )
         params = with_role(SamplingParams(max_tokens=self.max_tokens, stop_token_ids=[STOP]), role)
         timing = {"arrival_time": self.arrives, "priority": self.priority}
         return Request(self.id, self.prompt, params, None, mm_features=self.features(1), block_hasher=hasher, **timing)

@@ -78,7 +78,9 @@ spec:
                 secretKeyRef: {name: {{ quote $from.secret }}, key: {{ quote $from.key }}}
             {{- end }}
             {{- end }}
-            {{- range $name, $value := .Values.env }}
+            {{- $names := append .Values.httpRoute.hostnames .Values.ingress.host | compact | join "," }}
+            {{- $defaults := dict "NOLAN_REQUIRE_GPU" (ternary "1" "0" (gt (int .Values.gpus) 0)) "NOLAN_SERVER_NAMES" $names }}
+            {{- range $name, $value := mergeOverwrite $defaults .Values.env }}
             - {name: {{ quote $name }}, value: {{ quote $value }}}
             {{- end }}
           resources: {{ toJson $resources }}

@@ -8,12 +8,14 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from copy import copy
 from typing import Any, TypeVar
+from uuid import uuid4
 
 from fastapi import Request
 from vllm import RequestOutput, SamplingParams
 from vllm.exceptions import RetryableRequestError
 
 from nolan_server import metrics
+from nolan_server.api.limits import check_cost
 from nolan_server.errors import as_refusal
 from nolan_vllm.errors import Refusal, shown, unpacked
 from nolan_vllm.frontend.prompts import Prompts
@@ -34,6 +36,13 @@ def apply_suffix(request: Any, models: Any) -> None:
     request.model, request.nolan_mode = name, mode
 
 
+def _explain_dead_end(params: SamplingParams) -> None:
+    """With no token left to choose, vLLM samples one that the grammar rejects, and calls that an internal error."""
+    if params.structured_outputs and (params.allowed_token_ids or params.bad_words):
+        name = "allowed_token_ids" if params.allowed_token_ids else "bad_words"
+        raise Refusal(name, f"{name} left no token that the schema or grammar allows")
+
+
 class EngineProxy:
     """It stands in for the engine client: all but `generate` goes to the real one."""
 
@@ -42,7 +51,8 @@ class EngineProxy:
         apply_suffix(request, state.openai_serving_models)
         if not 1 <= choices <= state.nolan_options.max_n:
             raise Refusal("n", f"a request must have 1 to {state.nolan_options.max_n} choices, got {shown(choices)}")
-        self.engine = state.engine_client
+        self.engine, self.sender, self.choices = state.engine_client, state.nolan_sender, choices
+        self.family = uuid4().hex if choices > 1 else ""
         self.stock_renderer, self.pairer = state.online_renderer, state.nolan_pairer
         self.prompts = Prompts(request.decoding(state.nolan_options.defaults()))
         self.reporter = Reporter(request.nolan_trace, self.engine.renderer.get_tokenizer())
@@ -91,11 +101,14 @@ class EngineProxy:
         self, prompt: Any, params: SamplingParams, *args: Any, **kwargs: Any
     ) -> AsyncGenerator[RequestOutput]:
         try:
-            results = self.engine.generate(prompt, self.prompts.params(prompt, params), *args, **kwargs)
+            check_cost(prompt, params, self.choices, self.sender)
+            results = self.engine.generate(prompt, self.prompts.params(prompt, params, self.family), *args, **kwargs)
             async with aclosing(results):
                 async for result in results:
                     if any(output.finish_reason == "abort" for output in result.outputs):
                         raise RetryableRequestError("the server dropped the request as it shut down; send it again")
+                    if any(output.finish_reason == "error" for output in result.outputs):
+                        _explain_dead_end(params)
                     self.answering = True
                     metrics.observe(self.reporter.applied.mode, self.reporter.record(result))
                     yield result

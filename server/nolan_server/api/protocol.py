@@ -12,6 +12,8 @@ from nolan_vllm.errors import Refusal, shown
 from nolan_vllm.frontend.fields import Fields
 from nolan_vllm.frontend.report import Report
 
+LONGEST_ID = 1024
+
 # What vLLM's beam search would accept and ignore, each with the values that ask for nothing.
 NOT_WITH_BEAMS: dict[str, Any] = {
     "nolan_trace": False,
@@ -32,6 +34,9 @@ class Body(Fields):
     @model_validator(mode="after")
     def _check_combinations(self) -> Self:
         body = vars(self)
+        for name in ("request_id", "session_id"):
+            if len(body.get(name) or "") > LONGEST_ID:
+                raise Refusal(name, f"{name} may have {LONGEST_ID} characters")
         for name in body.get("vllm_xargs") or ():
             if name.lower().startswith("nolan") or name == "gamma":
                 raise Refusal("vllm_xargs", f"vllm_xargs cannot hold {shown(name)}; NoLan's fields are top-level")

@@ -3,6 +3,9 @@
 import os
 import sys
 from importlib.metadata import entry_points
+from traceback import walk_tb
+
+from pydantic import ValidationError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ENVIRONMENT = {
@@ -33,8 +36,8 @@ def main(argv: list[str]) -> None:
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     from nolan_server import options
-    from nolan_server.middleware import access
-    from nolan_vllm.config import ROUTES_PLUGIN, SCHEDULER, WORKER_EXTENSION
+    from nolan_server.cli.checks import check_start
+    from nolan_vllm.config import SCHEDULER, WORKER_EXTENSION
     from nolan_vllm.errors import SetupError
 
     cli_env_setup()
@@ -49,13 +52,12 @@ def main(argv: list[str]) -> None:
     configure_logging_from_args(args)
     command.validate(args)
     try:
-        # Fail before the model loads. vLLM would log a plugin that does not import, and go on without it.
-        access.check_exposure(args, options.load())
-        if not (routes := entry_points(group="vllm.endpoint_plugins", name=ROUTES_PLUGIN)):
-            raise SetupError("NoLan cannot start without its routes. Install nolan-vllm, which declares them.")
-        routes[ROUTES_PLUGIN].load()
-        if args.grpc:
-            raise SetupError("NoLan cannot run with --grpc: its routes are HTTP.")
+        check_start(args, options.load())
         command.cmd(args)
     except SetupError as error:
         sys.exit(f"nolan serve: {error}")
+    except (OSError, ValueError) as error:
+        if not any(frame.f_code.co_name == "create_engine_config" for frame, _ in walk_tb(error.__traceback__)):
+            raise
+        reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
+        sys.exit(f"nolan serve: cannot load {args.model} as configured: {' '.join(reason.split())}")

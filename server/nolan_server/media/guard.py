@@ -3,7 +3,6 @@
 import asyncio
 import re
 from typing import Any
-from urllib.parse import unquote
 
 import pybase64
 from PIL import Image
@@ -13,6 +12,8 @@ from vllm.renderers import BaseRenderer
 
 from nolan_server.errors import as_refusal
 from nolan_server.media.download import download
+from nolan_server.media.sending import pixel_bytes
+from nolan_server.middleware.memory import claim
 from nolan_server.options import Options
 from nolan_vllm.errors import Refusal
 from nolan_vllm.frontend.images import pixels
@@ -22,19 +23,41 @@ from nolan_vllm.method.conversation import Message, count_images, expand_parts, 
 # A small file can hold a huge image, so only a few requests at a time have large ones decoded.
 LARGE_PIXELS = 4_000_000
 LARGE_AT_ONCE, SMALL_AT_ONCE = 2, 8
+LONGEST_URL = 2**16
+
+
+class Budget(MediaRequestDownloadBudget):
+    """vLLM's bound on one request's downloads, and ours on those of all requests."""
+
+    def charge(self, size: int) -> None:
+        super().charge(size)
+        claim.get().add_file(size)
 
 
 async def _in_a_thread(function: Any, *args: Any) -> Any:
-    return await asyncio.get_running_loop().run_in_executor(global_thread_pool, function, *args)
+    """If the client leaves, this still waits for a thread that has begun, so that its turn and memory stay counted."""
+    work = global_thread_pool.submit(function, *args)
+    try:
+        return await asyncio.wrap_future(work)
+    except asyncio.CancelledError:
+        if not work.cancel():
+            await asyncio.wait([asyncio.wrap_future(work)])
+        raise
 
 
 def _decoded(url: str) -> bytes:
     header, comma, text = url.partition(",")
     if not (comma and header.lower().endswith(";base64")):
         raise Refusal("image_url", "a data: URL must look like data:image/jpeg;base64,<the file in base64>")
-    text = "".join(unquote(text).split())  # `base64` wraps its lines
+    data = text.encode(errors="replace")
+    if b"%" in data:  # not `unquote`, which takes gigabytes for a text that is all escapes
+        for character in b"+/=\r\n ":
+            data = data.replace(b"%%%02X" % character, b"%c" % character).replace(
+                b"%%%02x" % character, b"%c" % character
+            )
+    data = data.translate(None, b" \t\r\n")  # `base64` wraps its lines
     try:
-        return pybase64.b64decode(text + "=" * (-len(text) % 4), validate=True)
+        return pybase64.b64decode(data + b"=" * (-len(data) % 4), validate=True)
     except ValueError:
         raise Refusal("image_url", "the data: URL's base64 is broken; encode the file again") from None
 
@@ -47,6 +70,8 @@ async def _fetch(source: Source, loader: Loader, options: Options, budget: Media
         if source.kind == "video_url" and url[5:15].lower() == "video/jpeg":
             raise Refusal("video_url", "send a video file, or its frames as images")
         return bytes(await _in_a_thread(_decoded, url))
+    if len(url) > LONGEST_URL and scheme in ("http", "https", "file"):
+        raise Refusal("image_url", f"an image's URL may have {LONGEST_URL} characters, got {len(url)}")
     if scheme in ("http", "https"):
         return await download(url, options, loader.connector._assert_url_in_allowed_media_domains, budget)
     if scheme == "file" and loader.connector.allowed_local_media_path:
@@ -59,7 +84,7 @@ async def _fetch(source: Source, loader: Loader, options: Options, budget: Media
 
 
 async def _fetch_all(sources: list[Source], loader: Loader, options: Options) -> list[bytes]:
-    budget = MediaRequestDownloadBudget()
+    budget = Budget()
     try:
         async with asyncio.TaskGroup() as group:  # the first failure stops the rest
             tasks = [group.create_task(_fetch(source, loader, options, budget)) for source in sources]
@@ -117,7 +142,10 @@ def guard(renderer: BaseRenderer[Any], options: Options) -> None:
             loader = Loader(renderer, chat_params.mm_processor_kwargs, chat_params.media_io_kwargs, *limits)
             files = await _fetch_all(sources, loader, options)
             async with turns[await _in_a_thread(_is_large, sources, files)]:
+                await claim.get().room_for_pixels()
                 messages = await _in_a_thread(_with_content, messages, files, loader)
-                return await stock([messages], chat_params, *args, **kwargs)
+                rendered, (prompt,) = await stock([messages], chat_params, *args, **kwargs)
+                claim.get().add_pixels(pixel_bytes(prompt))
+                return rendered, [prompt]
 
     renderer.render_chat_async = render_chat_async  # type: ignore[method-assign, assignment]

@@ -1,10 +1,13 @@
 from collections import Counter
+from dataclasses import fields, replace
 
 import pytest
+from vllm.config import SchedulerConfig
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from nolan_vllm.scheduler import PairScheduler
-from tests.support.simulator import burst, run_seed
+from tests.support.simulator import burst, run, run_seed, run_seed_with_options
+from tests.support.workloads import IMAGE_TOKENS, OPTIONS, Engine, Job
 
 SEEDS = 3000  # rules 4 and 7 matter in about one workload in a thousand
 
@@ -31,7 +34,7 @@ def test_seeded_workloads_keep_every_invariant():
     assert total["fused tokens"] > 20 * SEEDS and total["preemptions"] > SEEDS / 2
 
 
-def fails(seed, mutation):
+def fails(seed, mutation, run_seed=run_seed):
     try:
         run_seed(seed, mutation)
     except AssertionError:
@@ -49,3 +52,49 @@ def test_the_same_seeds_fail_without_any_one_rule(rule):
 def test_a_burst_keeps_the_batch_full():
     counts = burst(512)
     assert counts["fused tokens"] / counts["steps"] > 15
+
+
+def test_the_rarer_options_keep_every_invariant():
+    assert [seed for seed in range(1000) if fails(seed, None, run_seed_with_options)] == []
+
+
+def test_those_seeds_hang_if_a_waiting_prior_counts_as_a_decode():
+    never_idle = {"was_idle": property(lambda _: False, lambda *_: None)}
+    assert any(fails(seed, never_idle, run_seed_with_options) for seed in range(1000))
+
+
+def test_every_option_of_the_scheduler_is_simulated_or_refused_or_out_of_its_way():
+    simulated = {*Engine(1, 1, 1, 1).settings()["scheduler_config"], *OPTIONS}
+    simulated |= {"max_num_encoder_input_tokens", "encoder_cache_size", "disable_hybrid_kv_cache_manager"}
+    refused = {"cache_aware_admission_window", "enable_prefill_hold"}
+    only_with_refused = {"cache_aware_admission_threshold", "prefill_hold_ttft_weight", "prefill_hold_max_wait"}
+    only_with_refused |= {"max_num_inflight_kv_loads", "max_async_kv_loads_per_step", "pp_microbatch_min_tokens"}
+    elsewhere = {"max_num_queued_reqs", "max_num_queued_tokens", "stream_interval"}
+    fixed = {"runner_type", "is_multimodal_model", "scheduler_cls"}
+    assert {
+        each.name for each in fields(SchedulerConfig)
+    } == simulated | refused | only_with_refused | elsewhere | fixed
+
+
+def test_an_image_that_no_step_can_hold_is_refused_rather_than_left_waiting():
+    engine = Engine(100, 4, 64, 64, chunk=IMAGE_TOKENS - 1, options={"disable_chunked_mm_input": True})
+    job = Job("large", [30, *[99] * IMAGE_TOKENS, 31], 0, [30, 31], False, 0, 0, 0, None)
+    job.request = replace(job, max_tokens=2).request  # and it is checked as one that gets no token
+    run(engine, [job])
+    assert job.ended == "error"
+
+
+@pytest.mark.parametrize(("slots", "blocks"), [(16, 4000), (256, 200)], ids=["out of slots", "out of blocks"])
+@pytest.mark.parametrize("is_async", [False, True])
+def test_many_long_choices_leave_room_for_a_short_request(slots, blocks, is_async):
+    def wait(mutation):
+        def job(name, word, tokens, arrives, **more):
+            return Job(name, [30, *[99] * IMAGE_TOKENS, word], 0, [30, word], False, tokens, arrives, 0, None, **more)
+
+        # Sampled choices soon differ, and then share no block. Here each has a word of its own instead.
+        choices = [job(f"{index:03}", 200 + index, 50, 0, family="many") for index in range(128)]
+        short = job("short", 31, 2, 30)
+        run(Engine(blocks, slots, 256, 64, is_async=is_async), [*choices, short], mutation)
+        return short.ended_at - short.arrives
+
+    assert wait(None) < 15 and wait({"_is_within_its_share": lambda *_: True}) > 50
