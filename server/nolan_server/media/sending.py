@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from cachetools import LRUCache
-from vllm.multimodal.cache import MultiModalCache, engine_receiver_cache_from_config
+from vllm.multimodal.cache import engine_receiver_cache_from_config
+from vllm.multimodal.cache.base import MultiModalCache
 
 
 def pixel_bytes(prompt: Any) -> int:
