@@ -6,7 +6,7 @@ from pydantic import BaseModel, Field, model_validator
 
 from nolan_vllm.errors import Refusal, shown
 from nolan_vllm.method.conversation import Message, count_images
-from nolan_vllm.method.modes import DEFAULT_MODE, MAX_GAMMA, MODES
+from nolan_vllm.method.modes import CHECKS, DEFAULT_MODE, MAX_GAMMA, MODES
 
 
 class Decoding(BaseModel, frozen=True):
@@ -19,6 +19,7 @@ class Decoding(BaseModel, frozen=True):
 
 
 OFF = Decoding(mode="off", gamma=0, cutoff=0)
+CHOICES = {"nolan_mode": tuple(MODES), "nolan_check": CHECKS}
 
 
 def _check_range(name: str, value: object, top: float) -> None:
@@ -45,6 +46,12 @@ class Fields(BaseModel):
         "0 gives the paper's exact rule.",
     )
     nolan_trace: bool | None = Field(None, description="Report how much the image mattered to each token.")
+    nolan_check: str | None = Field(
+        None,
+        description="Check the answer's objects against the picture. flag lists them with a verdict. "
+        "fix also holds back each sentence that names an unsupported one.",
+        json_schema_extra={"enum": [*CHECKS, None]},
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -55,8 +62,9 @@ class Fields(BaseModel):
         for name in body:
             if name.lower().startswith("nolan") and name not in known:
                 raise Refusal(name[:60], f"unknown field {shown(name)}; NoLan's fields are {', '.join(known)}")
-        if (mode := body.get("nolan_mode")) not in (*MODES, None):
-            raise Refusal("nolan_mode", f"nolan_mode must be one of {', '.join(MODES)}, got {shown(mode)}")
+        for name, values in CHOICES.items():
+            if body.get(name) not in (*values, None):
+                raise Refusal(name, f"{name} must be one of {', '.join(values)}, got {shown(body[name])}")
         _check_range("gamma", body.get("gamma"), MAX_GAMMA)
         _check_range("nolan_cutoff", body.get("nolan_cutoff"), 1)
         if not isinstance(trace := body.get("nolan_trace"), bool | None):

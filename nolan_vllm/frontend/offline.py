@@ -8,14 +8,17 @@ import vllm
 from vllm import RequestOutput, SamplingParams, envs
 from vllm.renderers.inputs.preprocess import conversation_to_seq
 
+from nolan_vllm.check.batch import Check, check_all
+from nolan_vllm.check.questions import TEMPLATE_OPTIONS, Questions, sample_question
 from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
-from nolan_vllm.errors import Refusal, unpacked
+from nolan_vllm.errors import NO_FIX, Refusal, unpacked
 from nolan_vllm.frontend.fields import Fields
 from nolan_vllm.frontend.images.loader import FileBytes, Loader, install, source_of
 from nolan_vllm.frontend.probe import Render, probe
 from nolan_vllm.frontend.prompts import Pairer, Prompts
 from nolan_vllm.frontend.report import Reporter
-from nolan_vllm.method.conversation import count_images, expand_parts, listed
+from nolan_vllm.frontend.shapes import readable
+from nolan_vllm.method.conversation import count_images, expand_parts, said_by_the_user
 
 UNPAIRED = Prompts(Fields.model_validate({}).decoding())
 
@@ -39,6 +42,7 @@ class LLM(vllm.LLM):
         self._pairer = Pairer(self.model_config, _now(probe(self.renderer, self._render())))
         self._asked: Iterator[tuple[Fields, Reporter]] = iter(())
         self._prompts = UNPAIRED
+        self._checks: list[Check | None] = []  # one for each conversation of the chat that is running
         self._added: list[str] | None = None  # the requests of the chat that is running
         self._raise_refusals()
 
@@ -67,6 +71,7 @@ class LLM(vllm.LLM):
         gamma: float | list[float | None] | None = None,
         nolan_cutoff: float | list[float | None] | None = None,
         nolan_trace: bool | list[bool | None] | None = None,
+        nolan_check: str | list[str | None] | None = None,
         **kwargs: Any,
     ) -> list[RequestOutput]:
         """`vllm.LLM.chat` with the server's fields, each one value or a list with one a conversation.
@@ -75,6 +80,7 @@ class LLM(vllm.LLM):
         """
         count = len(conversation_to_seq(messages))
         fields = {"nolan_mode": nolan_mode, "gamma": gamma, "nolan_cutoff": nolan_cutoff, "nolan_trace": nolan_trace}
+        fields["nolan_check"] = nolan_check
         columns = {name: value if isinstance(value, list) else [value] * count for name, value in fields.items()}
         for name, values in columns.items():
             if len(values) != count:
@@ -82,7 +88,7 @@ class LLM(vllm.LLM):
         asked = [Fields.model_validate({name: columns[name][index] for name in fields}) for index in range(count)]
         reporters = [Reporter(each.nolan_trace, self.get_tokenizer()) for each in asked]
         self._asked = zip(asked, reporters, strict=True)
-        self._added = []
+        self._added, self._checks = [], []
         try:
             results = super().chat(messages, sampling_params, *args, **kwargs)
         except Exception:
@@ -92,6 +98,9 @@ class LLM(vllm.LLM):
             self._asked, self._added = iter(()), None
         for reporter, result in zip(reporters, results, strict=True):
             reporter.record(result)
+        checks, self._checks = self._checks, []
+        check_all(self, checks, results, [reporter.findings for reporter in reporters])
+        for reporter, result in zip(reporters, results, strict=True):
             for output in result.outputs:
                 output.nolan = reporter.report(output.index)  # type: ignore[attr-defined]
         return results
@@ -116,17 +125,29 @@ class LLM(vllm.LLM):
         # vLLM renders one conversation, adds it to the engine, and goes on to the next.
         if (asked := next(self._asked, None)) is None:
             return super()._preprocess_chat_one(conversation, **options)
-        (fields, reporter), messages = asked, listed(conversation)
+        (fields, reporter), messages = asked, readable(conversation)
         if self._pairer.check and count_images(messages):
             messages = self._with_pixels(messages, Loader(self.renderer, options["mm_processor_kwargs"]))
         limits = self.renderer.default_chat_tok_params.with_kwargs(**options["tokenization_kwargs"] or {})
         self._prompts = _now(self._pairer.prompts(messages, fields.decoding(), self._render(**options), limits))
         reporter.applied = fields.decoding().applied_to(messages)
+        reporter.opens_a_turn = not options["continue_final_message"]
+        self._checks.append(None)
+        if fields.nolan_check not in (None, "off"):
+            reporter.check = fields.nolan_check if count_images(messages) else "off"
+            if reporter.check != "off":
+                sample = sample_question(messages)
+                shared = {name: options[name] for name in ("chat_template", "mm_processor_kwargs")}
+                (rendered,) = self._preprocess_chat([sample], chat_template_kwargs=TEMPLATE_OPTIONS, **shared)
+                questions = Questions(self.get_tokenizer(), sample, rendered)
+                self._checks[-1] = Check(questions, reporter.check == "fix", said_by_the_user(messages))
         return self._prompts.primary
 
     def _add_request(self, prompt: Any, params: Any, *args: Any, **kwargs: Any) -> str:
         # Every method's requests pass through here.
         prompts, self._prompts = self._prompts, UNPAIRED
+        if self._added is not None and (check := self._checks[-1]) and check.fix and params.structured_outputs:
+            raise Refusal("nolan_check", NO_FIX)
         added = super()._add_request(prompt, prompts.params(prompt, params), *args, **kwargs)
         if self._added is not None:
             self._added.append(added)

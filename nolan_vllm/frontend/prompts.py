@@ -10,7 +10,7 @@ from vllm.renderers import TokenizeParams
 from nolan_vllm.errors import NOT_A_CHAT, Refusal
 from nolan_vllm.frontend.fields import OFF, Decoding
 from nolan_vllm.frontend.probe import PriorCheck, Render
-from nolan_vllm.messages.roles import Plain, Primary, with_role
+from nolan_vllm.messages.roles import Plain, Primary, role_of, with_role
 from nolan_vllm.method.conversation import Message, count_images
 from nolan_vllm.method.modes import MODES
 
@@ -22,6 +22,8 @@ class Prompts(NamedTuple):
 
     def params(self, prompt: Any, params: SamplingParams, family: str = "") -> SamplingParams:
         """`params`, with the role that the engine needs for `prompt`."""
+        if role_of(params) == Plain(hidden=True):  # the check's own question
+            return params
         if self.role is None:
             if self.asked != OFF and any(kind != "audio" for kind in prompt.get("mm_placeholders", ())):
                 raise Refusal("messages", NOT_A_CHAT)

@@ -1,13 +1,15 @@
-"""The `nolan` object of an answer: what was applied and, on request, the trace."""
+"""The `nolan` object of an answer: what was applied and, on request, the trace and the check's findings."""
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import Any
 
 from pydantic import BaseModel, Field
 from vllm import RequestOutput
 from vllm.tokenizers import TokenizerLike
 from vllm.tokenizers.detokenizer_utils import convert_prompt_ids_to_tokens, detokenize_incrementally
 
+from nolan_vllm.check.reader import Findings, Found, Removed, Unchecked
 from nolan_vllm.frontend.fields import OFF
 from nolan_vllm.messages.statistics import TokenStatistics, take_statistics
 
@@ -24,11 +26,19 @@ class Token(BaseModel):
     logprob_without_image: float | None = None
 
 
+def _if_asked(description: str | None = None) -> Any:
+    return Field(None, description=description, exclude_if=lambda value: value is None)
+
+
 class Report(BaseModel):
     mode: str
     gamma: float
     cutoff: float
-    tokens: list[Token] | None = Field(None, exclude_if=lambda tokens: tokens is None)
+    tokens: list[Token] | None = _if_asked()
+    check: str | None = _if_asked("The check that was applied: off if the request has no image.")
+    objects: list[Found] | None = _if_asked("Each mention of an object in the delivered text.")
+    removed: list[Removed] | None = _if_asked("What fix held back.")
+    unchecked: list[Unchecked] | None = _if_asked("The parts of the delivered text that could not be checked.")
 
 
 class Tracer:
@@ -61,34 +71,47 @@ class Tracer:
 
 
 class Reporter:
-    """Collects one request's statistics as they come, and hands them out as reports."""
+    """Collects one request's statistics and findings as they come, and hands them out as reports."""
 
     def __init__(self, traced: bool | None, tokenizer: TokenizerLike) -> None:
         self.applied, self.traced, self.tokenizer = OFF, traced, tokenizer
+        self.check: str | None = None
+        self.opens_a_turn = False  # then the space that a template leaves to the model is not part of the answer
+        self.begun: set[int] = set()
         self.tracers: dict[int, Tracer] = {}
-        self.unreported: dict[int, list[Token]] = defaultdict(list)
-        self.previewed: dict[int, int] = defaultdict(int)
+        self.tokens: dict[int, list[Token]] = defaultdict(list)
+        self.findings: dict[int, Findings] = defaultdict(Findings)
+        self.sent: dict[tuple[int, str], int] = defaultdict(int)
 
     def record(self, result: RequestOutput) -> list[TokenStatistics]:
         """Take the statistics out of an engine's output, keep them for the trace, and return them."""
         every = []
         for output in result.outputs:
             every += (statistics := take_statistics(output))
+            opening = self.opens_a_turn and output.index not in self.begun
+            if opening and output.text:
+                output.text = output.text.removeprefix(" ")
+                self.begun.add(output.index)
             if self.traced:
                 if output.index not in self.tracers:
                     self.tracers[output.index] = Tracer(self.tokenizer, result.prompt_token_ids or [])
-                self.unreported[output.index] += self.tracers[output.index].entries(output.token_ids, statistics)
+                entries = self.tracers[output.index].entries(output.token_ids, statistics)
+                if self.opens_a_turn and entries and not self.tokens[output.index]:
+                    entries[0].token = entries[0].token.removeprefix(" ")
+                self.tokens[output.index] += entries
         return every
 
     def report(self, choice: int | None) -> Report:
-        """What was applied, with the entries of `choice` that no earlier report has carried."""
-        return self._report([] if choice is None else self.unreported.pop(choice, []))
+        """What was applied, with all the entries of `choice`."""
+        return Report(**self.applied.model_dump(), check=self.check, **self._lists(choice))
 
-    def preview(self, choice: int) -> Report:
-        """Like `report`, for the entries that no earlier preview has carried. `report` still has them all."""
-        entries = self.unreported[choice][self.previewed[choice] :]
-        self.previewed[choice] += len(entries)
-        return self._report(entries)
+    def news(self, choice: int) -> Report:
+        """Like `report`, with the entries that no earlier news has carried."""
+        lists = {name: entries[self.sent[choice, name] :] for name, entries in self._lists(choice).items()}
+        for name, entries in lists.items():
+            self.sent[choice, name] += len(entries)
+        return Report(**self.applied.model_dump(), check=self.check, **lists)
 
-    def _report(self, entries: list[Token]) -> Report:
-        return Report(**self.applied.model_dump(), tokens=entries if self.traced else None)
+    def _lists(self, choice: int | None) -> dict[str, Any]:
+        tokens, findings = ([], Findings()) if choice is None else (self.tokens[choice], self.findings[choice])
+        return ({"tokens": tokens} if self.traced else {}) | (dict(findings) if self.check in ("flag", "fix") else {})

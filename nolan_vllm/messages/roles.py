@@ -12,6 +12,7 @@ class Plain(msgspec.Struct, tag=True):
     """The request chose `off`. An image with no role at all is refused, so nothing decodes plainly by accident."""
 
     family: str = ""  # the same for all choices of a request that has several
+    hidden: bool = False  # a question of the object check, which no metric counts
 
 
 class Primary(msgspec.Struct, tag=True):

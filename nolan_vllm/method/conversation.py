@@ -41,3 +41,14 @@ def expand_parts(messages: list[Message], expand: Callable[[Any], list[Any]]) ->
 
 def count_images(messages: list[Message]) -> int:
     return sum(is_visual(part) for message in messages for part in parts(message))
+
+
+def texts(message: Message) -> list[str]:
+    found = (
+        each.get("text") if isinstance(each, Mapping) else each for each in parts(message) or [message.get("content")]
+    )
+    return [text for text in found if isinstance(text, str)]
+
+
+def said_by_the_user(messages: list[Message]) -> str:
+    return "\n".join(text for message in messages if message.get("role") == "user" for text in texts(message))

@@ -6,6 +6,7 @@ from nolan_vllm.method.priors import CONFUSED, NOISED, TEXT, PriorKind
 
 DEFAULT_MODE = "floor"
 MAX_GAMMA = 10.0
+CHECKS = ("off", "flag", "fix")  # of an answer's objects, in any mode
 
 
 @dataclass(frozen=True)

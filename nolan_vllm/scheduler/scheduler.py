@@ -37,6 +37,7 @@ class PairScheduler(Scheduler):
         super().__init__(vllm_config=vllm_config, **kwargs)
         self.by_primary: dict[Request, Pair] = {}
         self.by_prior: dict[Request, Pair] = {}
+        self.questions: set[Request] = set()  # the object check's
         self.opening: Pair | None = None  # the pair whose prior was admitted last
         self.offered_at = -1  # the step in which its primary last had its chance to start
         self.orphans: list[Request] = []  # priors whose primary was preempted
@@ -71,7 +72,7 @@ class PairScheduler(Scheduler):
 
         # `record_prefix_cache_stats` feeds vLLM's metrics, which count requests alone (rule 5).
         def record_prefix_cache_stats(request: Request, num_hits: int) -> None:
-            if request not in self.by_prior:
+            if request not in self.by_prior and request not in self.questions:
                 record(request, num_hits)
 
         manager.allocate_slots = allocate_slots  # type: ignore[method-assign, assignment]
@@ -85,6 +86,8 @@ class PairScheduler(Scheduler):
             check_images_fit(request, self.scheduler_config)
             if isinstance(role, Plain | Primary) and role.family:
                 self.shares.family[request] = role.family
+            if isinstance(role, Plain) and role.hidden:
+                self.questions.add(request)
             if isinstance(role, Primary):
                 self._add_prior(request, role)
             elif role is None and any(feature.modality != "audio" for feature in request.mm_features):
@@ -213,6 +216,7 @@ class PairScheduler(Scheduler):
     def _free_request(self, request: Request, delay_free_blocks: bool = False) -> Any:
         result = super()._free_request(request, delay_free_blocks)
         self.shares.family.pop(request, None)
+        self.questions.discard(request)
         if pair := self.by_primary.pop(request, None):
             self._end_prior(pair.prior)
         return result
@@ -234,8 +238,12 @@ class PairScheduler(Scheduler):
         return running - running_priors, waiting - (len(self.by_prior) - running_priors)
 
     def make_stats(self, *args: Any, **kwargs: Any) -> Any:
-        self.deferred_waiting -= self.deferred_waiting & self.by_prior.keys()
-        return super().make_stats(*args, **kwargs)
+        self.deferred_waiting -= self.deferred_waiting & (self.by_prior.keys() | self.questions)
+        if stats := super().make_stats(*args, **kwargs):
+            running = sum(request.status == RequestStatus.RUNNING for request in self.questions)
+            stats.num_running_reqs -= running
+            stats.num_waiting_reqs -= len(self.questions) - running
+        return stats
 
     # Rule 6: arrival times increase strictly, prior first, so that the priority policy keeps a pair adjacent.
 

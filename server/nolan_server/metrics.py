@@ -7,7 +7,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from nolan_vllm.messages.statistics import TokenStatistics
 from nolan_vllm.method.modes import MODES
 
-GENERATING = ("/v1/chat/completions", "/v1/completions", "/v1/responses")
+GENERATING = ("/v1/chat/completions", "/v1/completions", "/v1/responses", "/v1/messages")
 OUTCOMES = ("ok", "refused", "busy", "error", "aborted")
 UNREAD = "none"  # the mode of a request that was refused before its fields were read
 
@@ -15,6 +15,8 @@ REQUESTS = Counter("nolan_requests", "Requests, by the mode applied and by how t
 TOKENS = Counter("nolan_tokens", "Fused tokens.", ["mode"])
 CHANGED = Counter("nolan_changed_tokens", "Fused tokens whose top choice is not the primary's own.", ["mode"])
 PRIOR_TOKENS = Counter("nolan_prior_tokens", "Tokens that priors computed, prompts included.", ["mode"])
+CHECKED = Counter("nolan_checked_objects", "Objects that the model was asked about, each once a request.")
+UNSUPPORTED = Counter("nolan_unsupported_objects", "Those of them that it did not find in the picture.")
 DIVERGENCE = Histogram(
     "nolan_divergence",
     "How much the image changed the prediction of a token, in nats.",

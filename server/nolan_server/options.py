@@ -8,7 +8,7 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from nolan_vllm.errors import Refusal, SetupError
 from nolan_vllm.frontend.fields import Fields
-from nolan_vllm.method.modes import DEFAULT_MODE, MODES
+from nolan_vllm.method.modes import CHECKS, DEFAULT_MODE, MODES
 
 
 class Options(BaseSettings):
@@ -17,6 +17,7 @@ class Options(BaseSettings):
     mode: str = Field(DEFAULT_MODE, description=f"The mode of a request that names none: {', '.join(MODES)}.")
     gamma: float | None = Field(None, description="The gamma of a request that gives none. Unset, it goes by mode.")
     cutoff: float | None = Field(None, description="The cutoff of a request that gives none. Unset, it goes by mode.")
+    check: str = Field("off", description=f"The object check of a request that names none: {', '.join(CHECKS)}.")
     allow_no_key: bool = Field(False, description="Listen beyond loopback although no API key is set.")
     server_names: str = Field("", description="With no key: public names of this server, with commas between, or *.")
     require_gpu: bool = Field(False, description="Stop if no GPU is found, rather than serve on the CPU.")
@@ -34,12 +35,15 @@ class Options(BaseSettings):
     max_download_mb: float = Field(48, gt=0, description="The largest file behind an image URL, in MiB.")
     download_seconds: float = Field(20, gt=0, description="How long an image URL may take, redirects included.")
     max_n: int = Field(128, gt=0, description="The most choices in a request.")
+    store_mb: float = Field(256, gt=0, description="Memory for stored responses, in MiB. The oldest go first.")
+    store_hours: float = Field(24, gt=0, description="How long a response stays stored.")
 
     def hosts(self) -> set[str]:
         return {host.strip(" []").lower() for host in self.allow_hosts.split(",") if host.strip()}
 
     def defaults(self) -> Fields:
-        return Fields.model_validate({"nolan_mode": self.mode, "gamma": self.gamma, "nolan_cutoff": self.cutoff})
+        fields = {"nolan_mode": self.mode, "gamma": self.gamma, "nolan_cutoff": self.cutoff, "nolan_check": self.check}
+        return Fields.model_validate(fields)
 
 
 def flag(name: str) -> str:

@@ -39,16 +39,16 @@ class Plugin:
 
     def attach_router(self, app: FastAPI) -> None:
         from nolan_server import metrics, options, playground
-        from nolan_server.api import routes
         from nolan_server.cli.checks import check_device
         from nolan_server.middleware import access, admission
+        from nolan_server.routes import chat, check, messages, responses, service
 
         self.app, self.options, self.traffic = app, options.load(), admission.Traffic()
         access.check_exposure(app.state.args, self.options)
         check_device(self.options)
         app.title = "nolan-vllm"
         self.paths = set(STOCK_ROUTES)
-        for router in (routes.router, playground.router):
+        for router in (each.router for each in (chat, responses, messages, check, service, playground)):
             app.include_router(router)
             self.paths |= {route.path for route in router.routes}  # type: ignore[attr-defined]
         # The last one added runs first.
@@ -62,9 +62,13 @@ class Plugin:
 
     async def init_state(self, engine_client: Any, state: State, args: Namespace) -> None:
         from nolan_server.api.fingerprint import Fingerprints
+        from nolan_server.api.inspection import hide_questions
         from nolan_server.api.protocol import ChatRequest
+        from nolan_server.api.store import Store
         from nolan_server.media.guard import guard
         from nolan_server.media.sending import Sender
+        from nolan_server.routes.responses import follow_background_streams
+        from nolan_vllm.check import lexicon
         from nolan_vllm.config import check_setup
         from nolan_vllm.frontend.probe import probe
         from nolan_vllm.frontend.prompts import Pairer
@@ -81,6 +85,11 @@ class Plugin:
         guard(engine_client.renderer, self.options)
         self.traffic.context = engine_client.model_config.max_model_len
         state.nolan_sender = Sender(engine_client)
+        state.nolan_store = Store(self.options)
+        state.nolan_store.install(state.openai_serving_responses)
+        follow_background_streams(state.openai_serving_responses)
+        hide_questions(engine_client)
+        lexicon.load()
         state.nolan_fingerprints = Fingerprints(state)
         state.nolan_options, state.nolan_pairer = self.options, Pairer(engine_client.model_config, check)
 

@@ -13,7 +13,7 @@ from vllm.multimodal.media.base import MediaDecodedBudget
 from vllm.renderers import BaseRenderer
 
 from nolan_vllm.errors import Refusal, shown
-from nolan_vllm.frontend.images import pixels, resolution
+from nolan_vllm.frontend.images import pdf, pixels, resolution
 from nolan_vllm.method.conversation import is_visual
 
 URL_KINDS = ("image_url", "video_url", "audio_url")
@@ -99,7 +99,8 @@ class Loader:
             return [self._part(file, None, detail)]
         self.stock._validate_encoded_size(len(file))
         with pixels.reading():
-            return [self._part(page, file, detail) for page in pixels.pages(file)]
+            pictures = pdf.as_tiff(file, self.most_images - self.count) if pdf.is_pdf(file) else file
+            return [self._part(page, file, detail) for page in pixels.pages(pictures)]
 
     def _part(self, image: Image.Image, file: bytes | None, detail: str) -> dict[str, Any]:
         self.count += 1

@@ -37,7 +37,7 @@ def reading() -> Iterator[None]:
     except (Refusal, MemoryError):
         raise
     except UnidentifiedImageError:
-        raise Refusal("image_url", f"the file is not an image; send one of {', '.join(FORMATS)}") from None
+        raise Refusal("image_url", f"the file is not an image; send a PDF or one of {', '.join(FORMATS)}") from None
     except Exception as error:  # Pillow's decoders raise a dozen kinds for a damaged file
         reason = "its metadata is over 64 MiB" if "MAX_TEXT" in str(error) else error
         raise Refusal("image_url", f"the image cannot be read: {reason}") from None

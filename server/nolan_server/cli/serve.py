@@ -14,6 +14,7 @@ ENVIRONMENT = {
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "620",
 }
 DEFAULTS = {"model": DEFAULT_MODEL, "host": "127.0.0.1", "shutdown_timeout": 60, "mm_processor_cache_gb": 0.5}
+DEFAULTS |= {"enable_offline_docs": True}
 
 
 def _prepare_environment() -> None:

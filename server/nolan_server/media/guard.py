@@ -16,9 +16,10 @@ from nolan_server.media.sending import pixel_bytes
 from nolan_server.middleware.memory import claim
 from nolan_server.options import Options
 from nolan_vllm.errors import Refusal
-from nolan_vllm.frontend.images import pixels
+from nolan_vllm.frontend.images import pdf, pixels
 from nolan_vllm.frontend.images.loader import FileBytes, Loader, Source, data_url, install, source_of
-from nolan_vllm.method.conversation import Message, count_images, expand_parts, listed, parts
+from nolan_vllm.frontend.shapes import readable
+from nolan_vllm.method.conversation import Message, count_images, expand_parts, parts
 
 # A small file can hold a huge image, so only a few requests at a time have large ones decoded.
 LARGE_PIXELS = 4_000_000
@@ -73,7 +74,9 @@ async def _fetch(source: Source, loader: Loader, options: Options, budget: Media
     if len(url) > LONGEST_URL and scheme in ("http", "https", "file"):
         raise Refusal("image_url", f"an image's URL may have {LONGEST_URL} characters, got {len(url)}")
     if scheme in ("http", "https"):
-        return await download(url, options, loader.connector._assert_url_in_allowed_media_domains, budget)
+        if url not in (known := claim.get().downloads):
+            known[url] = await download(url, options, loader.connector._assert_url_in_allowed_media_domains, budget)
+        return known[url]
     if scheme == "file" and loader.connector.allowed_local_media_path:
         data = await loader.connector.load_from_url_async(url, FileBytes(max_filesize_mb=options.max_download_mb))
         budget.charge(len(data))
@@ -94,7 +97,7 @@ async def _fetch_all(sources: list[Source], loader: Loader, options: Options) ->
 
 
 def _is_large(sources: list[Source], files: list[bytes]) -> bool:
-    if any(source.kind != "image_url" for source in sources):
+    if any(source.kind != "image_url" for source in sources) or any(map(pdf.is_pdf, files)):
         return True
     with pixels.reading():
         headers = (next(pixels.pages(file)) for file in files)
@@ -132,7 +135,7 @@ def guard(renderer: BaseRenderer[Any], options: Options) -> None:
     # Every route that reads messages renders them through `render_chat_async`, one conversation at a time.
     async def render_chat_async(conversations: Any, chat_params: Any, *args: Any, **kwargs: Any) -> Any:
         with as_refusal("messages"):
-            (messages,) = map(listed, conversations)
+            (messages,) = map(readable, conversations)
             sources = [source for message in messages for part in parts(message) if (source := source_of(part))]
             if (count := max(len(sources), count_images(messages))) > options.max_images:
                 raise Refusal("messages", f"a request may hold {options.max_images} images, got {count}")

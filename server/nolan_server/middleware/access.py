@@ -15,8 +15,8 @@ from nolan_server.errors import error_response
 from nolan_server.options import Options
 from nolan_vllm.errors import SetupError, shown
 
-OPEN_PATHS = ("/health", "/ready", "/metrics", "/", "")  # the last is a path prefix without its slash
-OPEN_FOLDER = "/playground/"
+OPEN_PATHS = ("/health", "/ready", "/metrics", "/docs", "/openapi.json", "/", "")  # the last: a prefix with no slash
+OPEN_FOLDERS = ("/playground/", "/static/")
 # Names that nobody can register, so no web page can point them here: an address, one word, or a private ending.
 PRIVATE_NAME = re.compile(r"[\d.]+|\[.*\]|[^.]*|.*\.(localhost|local|internal|svc|home\.arpa)")
 
@@ -45,8 +45,11 @@ class RequireKey(AuthenticationMiddleware):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "lifespan":
-            path = get_route_path(scope)
-            if not (path in OPEN_PATHS or path.startswith(OPEN_FOLDER) or self.verify_token(Headers(scope=scope))):
+            path, headers = get_route_path(scope), Headers(scope=scope)
+            anthropic = Headers({"Authorization": f"Bearer {headers.get('x-api-key', '')}"})
+            if not (
+                path in OPEN_PATHS or path.startswith(OPEN_FOLDERS) or any(map(self.verify_token, (headers, anthropic)))
+            ):
                 response = error_response(401, "the API key is missing or wrong; send it as Authorization: Bearer KEY")
                 response.headers["WWW-Authenticate"] = "Bearer"
                 return await response(scope, receive, send)

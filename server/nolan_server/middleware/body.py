@@ -8,7 +8,8 @@ import numpy as np
 MOST_CONTAINERS = 20_000
 LEAST_VALUES = 250_000
 # Where a message holds a file, which has limits of its own.
-FILE_KEYS = {"url", "data", "image_url", "video_url", "audio_url", "image_embeds", "video_embeds", "audio_embeds"}
+FILE_KEYS = {"url", "data", "file_data", "file_url"}
+FILE_KEYS |= {f"{kind}_{form}" for kind in ("image", "video", "audio") for form in ("url", "embeds")}
 
 
 class Shape:

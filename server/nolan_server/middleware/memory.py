@@ -29,6 +29,8 @@ class Claim:
 
     def __init__(self, memory: Memory) -> None:
         self.memory, self.files, self.pixels = memory, 0, 0
+        self.downloads: dict[str, bytes] = {}  # so that the prior and the check see the files that the primary does
+        self.holders = 1
 
     def check_room(self, size: int) -> None:
         """A request that is alone always fits."""
@@ -51,7 +53,15 @@ class Claim:
         self.pixels += size
         self.memory.pixels += size
 
+    def hold_until_done(self, task: asyncio.Task[None]) -> None:
+        self.holders += 1
+        task.add_done_callback(lambda _: self.release())
+
     def release(self) -> None:
+        self.holders -= 1
+        if self.holders:
+            return
+        self.downloads.clear()
         self.memory.files -= self.files
         self.memory.pixels -= self.pixels
         if self.pixels:

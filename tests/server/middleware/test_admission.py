@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nolan_server.middleware.admission import is_deeper
+from nolan_server.middleware.body import Shape
 
 JSON = {"Content-Type": "application/json"}
 words = st.text('[]{}"\\a')
@@ -19,9 +19,12 @@ def depth(value):
     return 1 + max(map(depth, value.values() if isinstance(value, dict) else value), default=0)
 
 
-@given(values, st.integers(0, 4))
-def test_depth_counts_brackets_outside_strings_alone(value, limit):
-    assert is_deeper(json.dumps(value).encode(), limit) == (depth(value) > limit)
+@given(values, st.integers(1, 7))
+def test_depth_counts_brackets_outside_strings_alone_wherever_chunks_end(value, size):
+    body, shape = json.dumps(value).encode(), Shape()
+    for start in range(0, len(body), size):
+        shape.add(body[start : start + size])
+    assert shape.deepest == depth(value)
 
 
 def test_deep_json_is_refused(tiny):
