@@ -16,7 +16,15 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from nolan_client.connection import Connection, add_flags, data_url, question
+from nolan_client.connection import (
+    USUAL,
+    Connection,
+    add_decoding_flags,
+    add_flags,
+    data_url,
+    decoding_fields,
+    question,
+)
 from nolan_client.errors import Problem
 from nolan_client.terminal import printable
 
@@ -30,6 +38,9 @@ SHADES = {
 }
 TITLES = {"off": "Plain decoding", "nolan": "With NoLan"}
 HINT = "Low divergence is a hint, not a verdict."
+# What the answer's prediction is compared with, in the modes where that is not the text alone.
+COMPARED = {"vcd": "a noisy copy of the image", "icd": "the image and a misleading instruction"}
+MARKS = {True: "green underline", False: "bold red strike", None: "dim underline"}
 
 
 @dataclass
@@ -40,13 +51,26 @@ class Answer:
     gamma: float | None = None
     cutoff: float | None = None
     tokens: list[dict[str, Any]] = field(default_factory=list)
+    check: str | None = None
+    objects: list[dict[str, Any]] = field(default_factory=list)
+    removed: list[dict[str, Any]] = field(default_factory=list)
+    unchecked: list[dict[str, Any]] = field(default_factory=list)
 
     def add(self, choice: dict[str, Any]) -> None:
         report = choice["nolan"]
         self.text += choice["delta"].get("content") or ""
         self.finish_reason = choice.get("finish_reason")
         self.mode, self.gamma, self.cutoff = report["mode"], report["gamma"], report["cutoff"]
-        self.tokens += report["tokens"]
+        self.check = report.get("check")
+        for name in ("tokens", "objects", "removed", "unchecked"):
+            getattr(self, name).extend(report.get(name, ()))
+
+    def notes(self) -> list[str]:
+        """What the check found, in words."""
+        absent = ", ".join(dict.fromkeys(each["name"] for each in self.objects if each["supported"] is False))
+        reasons = ", ".join(dict.fromkeys(each["reason"] for each in self.unchecked))
+        notes = [f"Not found in the image: {absent}"] * bool(absent) + [f"Not all checked: {reasons}"] * bool(reasons)
+        return [printable(note) for note in (*notes, *(f"Held back: {each['text']}" for each in self.removed))]
 
     def pieces(self) -> Iterator[tuple[str, float]]:
         """The text, cut up by divergence. The trace also has tokens that the text lacks, such as the last."""
@@ -68,11 +92,7 @@ def _parser() -> argparse.ArgumentParser:
     add("image", metavar="IMAGE", help="a file, an http(s) address for the server to fetch, or - for standard input")
     add("question", metavar="QUESTION")
     add_flags(add)
-    add("--mode", help="default: the server's")
-    add("--gamma", type=float, help="default: the server's")
-    add("--cutoff", type=float, help="default: the server's")
-    add("--temperature", type=float, default=0, help="default: %(default)s")
-    add("--max-tokens", type=int, default=256, help="default: %(default)s")
+    add_decoding_flags(add)
     add("--compare", action=argparse.BooleanOptionalAction, help="also decode plainly (default: on a terminal)")
     add("--json", action="store_true", help="print JSON, with each token's figures")
     return parser
@@ -92,16 +112,11 @@ def _image_url(source: str) -> str:
 
 def _bodies(args: argparse.Namespace) -> dict[str, dict[str, Any]]:
     """The request for each side."""
-    shared = {
-        "model": args.model,
-        "messages": question(_image_url(args.image), args.question),
-        "temperature": args.temperature,
-        "max_tokens": args.max_tokens,
-        "stream": True,
-        "nolan_trace": True,
-    }
-    off = {"off": shared | {"nolan_mode": "off"}} if args.compare else {}
-    return off | {"nolan": shared | {"nolan_mode": args.mode, "gamma": args.gamma, "nolan_cutoff": args.cutoff}}
+    messages = question(_image_url(args.image), args.question)
+    body = USUAL | decoding_fields(args) | {"messages": messages, "stream": True, "nolan_trace": True}
+    # The plain side shows what the model says unaided, so it is never edited.
+    plain = {"nolan_mode": "off", "nolan_check": "flag" if args.check in ("flag", "fix") else "off"}
+    return ({"off": body | plain} if args.compare else {}) | {"nolan": body}
 
 
 async def _receive(server: Connection, body: dict[str, Any], answer: Answer) -> None:
@@ -127,6 +142,15 @@ def _shaded(text: str, divergence: float) -> Text:
     return Text(printable(text), list(SHADES.values())[bisect_right(list(SHADES), divergence) - 1])
 
 
+def _marked(answer: Answer) -> Text:
+    text, done = Text(), 0
+    for each in answer.objects:
+        text.append(printable(answer.text[done : each["start"]]))
+        text.append(printable(answer.text[each["start"] : each["end"]]), MARKS[each["supported"]])
+        done = each["end"]
+    return text.append(printable(answer.text[done:]))
+
+
 def _heading(side: str, answer: Answer) -> Text:
     applied = f"{answer.mode}, gamma {answer.gamma:g}, cutoff {answer.cutoff:g}" if answer.gamma else answer.mode
     return Text.assemble((TITLES[side], "bold"), (printable(f"  {applied or '...'}"), "dim"))
@@ -137,9 +161,14 @@ def _view(answers: dict[str, Answer]) -> Group:
     for _ in answers:
         table.add_column(ratio=1, overflow="fold")
     table.add_row(*(_heading(side, answer) for side, answer in answers.items()))
+    if answers["nolan"].check in ("flag", "fix"):
+        table.add_row(*map(_marked, answers.values()))
+        table.add_row(*(Text("".join(f"\n{note}" for note in each.notes()), "dim") for each in answers.values()))
+        return Group(table)
     table.add_row(*(Text.assemble(*(_shaded(*piece) for piece in each.pieces())) for each in answers.values()))
     steps = (_shaded(f" {floor:g}+ ", floor) for floor in SHADES)
-    legend = Text.assemble(("Divergence in nats: from language ", "dim"), *steps, (" from the image", "dim"))
+    compared = f"How far each prediction is from one made with {COMPARED.get(answers['nolan'].mode or '', 'no image')}"
+    legend = Text.assemble((f"{compared} (divergence, in nats): ", "dim"), *steps)
     return Group(table, "", legend, Text(HINT, "dim"))
 
 
@@ -166,6 +195,8 @@ def _run(args: argparse.Namespace) -> None:
     else:
         asyncio.run(_ask(args, bodies, answers))
         print(json.dumps({side: asdict(answer) for side, answer in answers.items()}) if args.json else _plain(answers))
+        for note in () if args.json else answers["nolan"].notes():
+            print(f"nolan ask: {note}", file=sys.stderr)
     if any(answer.finish_reason == "length" for answer in answers.values()):
         print("nolan ask: an answer was cut off at the token limit; see --max-tokens", file=sys.stderr)
 

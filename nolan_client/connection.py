@@ -13,6 +13,7 @@ from pydantic import AnyHttpUrl
 from nolan_client.errors import Problem
 
 DEFAULT_URL = "http://127.0.0.1:8000"
+USUAL = {"temperature": 0, "max_tokens": 256}
 
 
 def add_flags(add: Any) -> None:
@@ -20,6 +21,22 @@ def add_flags(add: Any) -> None:
     add("--url", default=DEFAULT_URL, help="the server (default: %(default)s)")
     add("--api-key", default=os.environ.get("VLLM_API_KEY"), metavar="KEY", help="default: the variable VLLM_API_KEY")
     add("--model", help="a served model or adapter (default: the first)")
+
+
+def add_decoding_flags(add: Any) -> None:
+    add("--mode", help="default: the server's")
+    add("--gamma", type=float, help="default: the server's")
+    add("--cutoff", type=float, help="default: the server's")
+    add("--check", choices=("off", "flag", "fix"), help="check the answer's objects (default: the server's)")
+    add("--temperature", type=float, help=f"default: {USUAL['temperature']}")
+    add("--max-tokens", type=int, help=f"default: {USUAL['max_tokens']}")
+
+
+def decoding_fields(args: Namespace) -> dict[str, Any]:
+    """Those that the flags gave."""
+    fields = {name: vars(args)[name] for name in ("model", "gamma", "temperature", "max_tokens")}
+    fields |= {f"nolan_{name}": vars(args)[name] for name in ("mode", "cutoff", "check")}
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def data_url(data: bytes, name: str) -> str:
@@ -42,13 +59,11 @@ class Connection:
         patience = openai.Timeout(timeout, connect=10)
         self.sdk = openai.AsyncOpenAI(base_url=f"{self.url}/v1", api_key=key, timeout=patience, max_retries=retries)
 
-    async def chat(self, body: dict[str, Any]) -> Any:
+    async def chat(self, body: dict[str, Any], path: str = "/chat/completions") -> Any:
         """A completion as JSON, or a stream of chunks."""
         # Not the SDK's `body`, which fails on a NaN or a lone surrogate before the server can name the field.
         content, stream, chunks = json.dumps(body).encode(), body.get("stream", False), openai.AsyncStream[object]
-        return await self.sdk.post(
-            "/chat/completions", content=content, cast_to=object, stream=stream, stream_cls=chunks
-        )
+        return await self.sdk.post(path, content=content, cast_to=object, stream=stream, stream_cls=chunks)
 
     def describe(self, error: openai.APIError) -> str:
         if isinstance(error, openai.AuthenticationError):

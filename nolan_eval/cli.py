@@ -1,6 +1,7 @@
 """`nolan eval`: read the questions, collect the answers, analyse them and report."""
 
 import asyncio
+import re
 import sys
 from argparse import Namespace
 from contextlib import suppress
@@ -12,7 +13,7 @@ from nolan_eval import results
 from nolan_eval.answers.client import Client
 from nolan_eval.answers.collect import Request, collect, plan, resolve
 from nolan_eval.answers.journal import Journal
-from nolan_eval.arms import with_controls
+from nolan_eval.arms import with_controls, with_fix
 from nolan_eval.options import build_parser
 from nolan_eval.report import page, terminal
 from nolan_eval.results import Answer, Item, Results, Setup
@@ -30,7 +31,10 @@ def _item(task: Task, row: list[Request], journal: Journal, failures: dict[str, 
             item.failures[request.arm.name] = failures[request.key]
         else:
             text = without_thinking(journal.answers[request.key])
-            item.answers[request.arm.name] = Answer(text=text, **task.judge(item.question, text)._asdict())
+            if request.arm.cut and (fixed := next((each for each in item.answers.values() if each.checked), None)):
+                text = "".join(re.findall(r"\s*\S+", text)[: len(fixed.text.split())])
+            judged = task.judge(item.question, text)._asdict()
+            item.answers[request.arm.name] = Answer(text=text, checked=journal.checked[request.key], **judged)
     return item
 
 
@@ -42,6 +46,7 @@ async def _evaluate(args: Namespace) -> Results:
         model = model_now = await client.model(args.model)
         settings = await resolve(client, model, args.modes or [None], sorted(args.gammas or [None]), args.cutoff)
         arms = [arm for arm in with_controls(settings, args.decoding) if not (args.greedy_only and arm.sampled)]
+        arms = with_fix(arms) if vars(args).get("check") else arms
         args.out.mkdir(parents=True, exist_ok=True)
         journal = Journal(args.out / "answers.jsonl")
         rows = plan(task, arms, model, args.max_tokens, args.seed)

@@ -58,6 +58,7 @@ def _add_chair(parser: ArgumentParser) -> None:
     add("--captions", type=Path, metavar="FILE", help="COCO's captions, or {file name: [caption]}; adds to the truth")
     add("--synonyms", type=Path, metavar="FILE", help="such as CHAIR's synonyms.txt (default: the labels' own words)")
     add("--prompt", default="Describe this image in detail.", metavar="TEXT", help="(default: %(default)r)")
+    add("--check", action="store_true", help="also run each NoLan arm with fix, and score the check's verdicts")
     _add_shared(parser, max_tokens=512, limit=500)
 
 

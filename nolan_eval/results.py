@@ -8,7 +8,7 @@ from pydantic import BaseModel, ValidationError
 from nolan_client.errors import Problem
 from nolan_eval.answers.journal import check_format
 from nolan_eval.arms import Arm
-from nolan_eval.tasks import Metric, Question
+from nolan_eval.tasks import Checked, Metric, Question
 
 FORMAT, VERSION = "nolan-eval-results", 1
 
@@ -45,6 +45,17 @@ class Comparison(Estimates):
     verdict: Verdict
 
 
+class Flagging(BaseModel):
+    """How well the object check told invented objects from real ones, in one arm's answers before they were edited."""
+
+    arm: str
+    objects: int
+    invented: int
+    auroc: Estimate
+    precision: Estimate
+    recall: Estimate
+
+
 class Recommendation(BaseModel):
     decoding: str
     flags: str | None
@@ -55,6 +66,7 @@ class Answer(BaseModel):
     text: str
     reading: str
     faults: int
+    checked: Checked | None = None
 
 
 class Item(BaseModel):
@@ -78,6 +90,7 @@ class Results(Setup):
     scores: list[Score]
     comparisons: list[Comparison]
     recommendations: list[Recommendation]
+    flagging: list[Flagging] = []
     items: list[Item]
 
     @property

@@ -8,6 +8,7 @@ from pydantic import BaseModel, Field, ValidationError
 from nolan_client.connection import Connection, question
 from nolan_client.errors import Problem
 from nolan_eval.arms import Arm
+from nolan_eval.tasks import Checked, Verdict
 
 
 class Failure(Exception):
@@ -22,10 +23,20 @@ class _Message(BaseModel):
     content: str | None = None
 
 
+class _Removed(BaseModel):
+    text: str
+    objects: list[Verdict]
+
+
+class _Report(Arm, frozen=True):
+    objects: list[Verdict] = []
+    removed: list[_Removed] = []
+
+
 class _Choice(BaseModel):
     message: _Message
     finish_reason: str
-    nolan: Arm
+    nolan: _Report
 
 
 class _Completion(BaseModel):
@@ -60,7 +71,7 @@ class Client(Connection):
 
     async def _choice(self, image_url: str, prompt: str, fields: dict[str, Any]) -> _Choice:
         try:
-            completion = await self.chat(fields | {"messages": question(image_url, prompt)})
+            completion = await self.chat({"nolan_check": "off", **fields, "messages": question(image_url, prompt)})
             return _Completion.model_validate(completion).choices[0]
         except openai.APIError as error:
             refused = isinstance(error, openai.APIStatusError) and error.status_code in (400, 413, 422)
@@ -71,12 +82,16 @@ class Client(Connection):
 
     async def applied(self, image_url: str, fields: dict[str, Any]) -> Arm:
         """What the server makes of these fields, with its defaults filled in."""
-        return (await self._choice(image_url, "Describe this image.", fields | {"max_tokens": 1})).nolan
+        report = (await self._choice(image_url, "Describe this image.", fields | {"max_tokens": 1})).nolan
+        return Arm(mode=report.mode, gamma=report.gamma, cutoff=report.cutoff)
 
-    async def answer(self, image_url: str, prompt: str, fields: dict[str, Any]) -> str:
+    async def answer(self, image_url: str, prompt: str, fields: dict[str, Any]) -> tuple[str, Checked | None]:
         choice = await self._choice(image_url, prompt, fields)
         if choice.finish_reason not in ("stop", "length"):
             raise Failure(f"the answer ended with {choice.finish_reason!r}")
         if choice.nolan.mode != fields["nolan_mode"]:
             raise Failure(f"asked for mode {fields['nolan_mode']}, and the server applied {choice.nolan.mode}")
-        return choice.message.content or ""
+        text, removed = choice.message.content or "", choice.nolan.removed
+        verdicts = [*choice.nolan.objects, *(verdict for each in removed for verdict in each.objects)]
+        checked = Checked(removed=[each.text for each in removed], verdicts=verdicts)
+        return text, checked if "nolan_check" in fields else None

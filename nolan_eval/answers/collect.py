@@ -94,12 +94,13 @@ async def collect(client: Client, requests: list[Request], journal: Journal, con
             request, image_url = item
             question = request.question
             try:
-                text = await client.answer(image_url, question.prompt, request.fields)
+                text, checked = await client.answer(image_url, question.prompt, request.fields)
             except Failure as failure:
                 failures[request.key] = str(failure)
                 streak += not isinstance(failure, Refused)
             else:
-                journal.add(request.key, text, image=str(question.image), prompt=question.prompt, **request.fields)
+                about = request.fields | ({"checked": checked.model_dump()} if checked else {})
+                journal.add(request.key, text, image=str(question.image), prompt=question.prompt, **about)
                 del failures[request.key]
                 streak = 0
             progress.update()

@@ -27,6 +27,7 @@ class Journal:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.answers: dict[str, str] = {}
+        self.checked: dict[str, Any] = {}  # what the object check found
         lines = path.read_bytes().splitlines(keepends=True) if path.exists() else []
         if not lines:
             self._append(json.dumps({"format": FORMAT, "version": VERSION}))
@@ -36,6 +37,7 @@ class Journal:
             with suppress(ValueError, LookupError, TypeError):  # cut short by a kill: that request is sent again
                 entry = json.loads(line)
                 self.answers[entry["key"]] = entry["text"]
+                self.checked[entry["key"]] = entry.get("checked")
         if not lines[-1].endswith(b"\n"):
             self._append("")
 
@@ -45,4 +47,4 @@ class Journal:
 
     def add(self, key: str, text: str, **about: Any) -> None:
         self._append(json.dumps({"key": key, **about, "text": text}))
-        self.answers[key] = text
+        self.answers[key], self.checked[key] = text, about.get("checked")

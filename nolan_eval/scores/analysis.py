@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from nolan_eval.arms import Arm, controls, plain
-from nolan_eval.results import Comparison, Estimate, Item, Recommendation, Results, Score, Setup, Verdict
+from nolan_eval.results import Comparison, Estimate, Flagging, Item, Recommendation, Results, Score, Setup, Verdict
 from nolan_eval.scores.bootstrap import FEWEST_CHANGED, divide, estimate, resample
+from nolan_eval.scores.flagging import flagging
 from nolan_eval.tasks import Metric, Task
 
 
@@ -86,7 +87,7 @@ class Analysis:
             return Recommendation(decoding=decoding, flags="--nolan-mode off", reason=reason)
         gains = {arm: abs(each.overall[main.name].value or 0) for arm, each in found.items() if each.verdict == "helps"}
         if not gains:
-            tried = f", allowing for the {len(candidates)} tried" if len(candidates) > 1 else ""
+            tried = f" ({len(candidates)} were tried, so each needs stronger evidence)" if len(candidates) > 1 else ""
             reason = f"No setting is shown to beat {control.name}{tried}. More images would narrow the intervals."
             return Recommendation(decoding=decoding, flags=None, reason=reason)
         best = max(gains, key=lambda arm: (gains[arm], -arm.gamma))
@@ -95,6 +96,14 @@ class Analysis:
         if unbeaten := [other.name for other in others if self.compare(best, other).verdict != "helps"]:
             reason += f" It is not shown to beat {' or '.join(unbeaten)}."
         return Recommendation(decoding=decoding, flags=best.flags, reason=reason)
+
+    def flagging(self, arm: Arm) -> Flagging:
+        labelled = self.task.labelled
+        assert labelled
+        answers = [(item.question, item.answers.get(arm.name)) for item in self.items]
+        return flagging(
+            arm.name, [labelled(asked, said.text, said.checked) for asked, said in answers if said and said.checked]
+        )
 
     def results(self, setup: Setup) -> Results:
         arms, captions = self.arms, self.task.captions
@@ -107,5 +116,6 @@ class Analysis:
             scores=[self.score(arm) for arm in arms],
             comparisons=[self.compare(arm, control) for arm in arms for control in controls(arm, arms, captions)],
             recommendations=[self.recommend(group) for group in groups if group],
+            flagging=[self.flagging(arm) for arm in arms if arm.fix and self.task.labelled],
             items=self.items,
         )

@@ -29,6 +29,19 @@ class Metric(BaseModel, frozen=True):
     ratio: bool = False  # comparisons also give the ratio
 
 
+class Verdict(BaseModel, frozen=True):
+    """The object check's, on one mention."""
+
+    name: str
+    probability: float | None
+    supported: bool | None
+
+
+class Checked(BaseModel):
+    removed: list[str]
+    verdicts: list[Verdict]  # on the delivered text and the removed
+
+
 class Judgement(NamedTuple):
     reading: str  # what the scorer took the answer to say
     faults: int
@@ -47,6 +60,8 @@ class Task:
     tally: Callable[[Answered], Tally]
     captions: bool = False
     fields: dict[str, Any] = field(default_factory=dict)  # for every request
+    # For each object that a checked answer named: whether it is invented, and the verdicts on its mentions.
+    labelled: Callable[[Question, str, Checked], list[tuple[bool, list[Verdict]]]] | None = None
 
 
 def first_images(images: Iterable[Path], limit: int | None) -> set[Path]:

@@ -10,7 +10,18 @@ from pydantic import TypeAdapter
 
 from nolan_client.errors import Problem
 from nolan_eval.inputs.vocabulary import Vocabulary, from_labels
-from nolan_eval.tasks import Answered, Judgement, Metric, Question, Tally, Task, check_images, first_images
+from nolan_eval.tasks import (
+    Answered,
+    Checked,
+    Judgement,
+    Metric,
+    Question,
+    Tally,
+    Task,
+    Verdict,
+    check_images,
+    first_images,
+)
 
 METRICS = (
     Metric(name="CHAIRi", better="lower", ratio=True),
@@ -34,6 +45,17 @@ def tally(vocabulary: Vocabulary, answered: Answered) -> Tally:
         "recall": (len(set(named) & set(question.truth)), len(question.truth)),
         "length": (len(text.split()), 1),
     }
+
+
+def labelled(
+    vocabulary: Vocabulary, question: Question, text: str, checked: Checked
+) -> list[tuple[bool, list[Verdict]]]:
+    """An object that the check did not notice has no verdicts, and so counts as not flagged."""
+    names = dict.fromkeys(name for part in (text, *checked.removed) for name in vocabulary.objects(part))
+    return [
+        (name not in question.truth, [each for each in checked.verdicts if name in vocabulary.objects(each.name)])
+        for name in names
+    ]
 
 
 def _from_coco(data: dict[str, Any], field: str) -> dict[str, list[str]]:
@@ -73,4 +95,5 @@ def load(folder: Path, objects: Path, captions: Path | None, synonyms: Path | No
         truth.update(*map(vocabulary.objects, described.get(image, ())))
         questions.append(Question(part="captions", image=folder / image, prompt=prompt, truth=tuple(sorted(truth))))
     check_images({question.image: str(objects) for question in questions}, list(dict.fromkeys(problems)))
-    return Task("chair", questions, METRICS, partial(judge, vocabulary), partial(tally, vocabulary), captions=True)
+    scorers = partial(judge, vocabulary), partial(tally, vocabulary)
+    return Task("chair", questions, METRICS, *scorers, captions=True, labelled=partial(labelled, vocabulary))

@@ -3,7 +3,7 @@
 import re
 from typing import NamedTuple
 
-from nolan_vllm.check.lexicon import Word, look_up
+from nolan_vllm.check.lexicon import look_up
 
 
 def _set(words: str) -> frozenset[str]:
@@ -48,7 +48,7 @@ NOT_CLAIMED = re.compile(
     ),
     re.IGNORECASE,
 )
-LABEL = re.compile(r"[^:.]{0,60}:|[#*].*")  # where capitals do not make a name
+LABEL = re.compile(r"[\d.]*[^:.]{0,60}:|[#*].*|[\W\d]*\w+")  # where capitals do not make a name
 LEAST_ENGLISH = 0.6  # the share of a sentence's words
 LONGEST_WORD = 30
 
@@ -76,14 +76,21 @@ def is_english(sentence: str) -> bool:
     return sum(_is_known(_plain(word)) for word in counted) >= LEAST_ENGLISH * len(counted)
 
 
-def _is_noun(text: str, word: Word, before: str, after_noun: bool, following: str) -> bool:
+def _is_noun(nearby: list[str], after_noun: bool) -> bool:
+    """`nearby` is five words, with this one in the middle."""
+    earlier, before, text, following, later = nearby
+    word = look_up(text)
     if text in FUNCTION_WORDS or not text[:1].isalpha():
         return False
     described = before in DETERMINERS or before.isdigit()
     described |= before not in FUNCTION_WORDS and look_up(before).modifier > look_up(before).noun
     if not (word.noun or word.verb or word.modifier):  # newer than WordNet
         return described and "-" not in text
-    if word.modifier > word.noun:  # "an orange", but not "an orange and white cat"
+    if word.modifier and following in ("and", "or", ",") and look_up(later).modifier > look_up(later).noun:
+        return False  # "an orange and white cat"
+    if after_noun and word.verb and word.singular != text and earlier in ("a", "an", "one"):
+        return False  # "a dog barks"
+    if word.modifier > word.noun:
         return bool(word.noun) and before in ("a", "an") and (following in PREPOSITIONS or following in ".")
     if text.endswith("ing") and word.verb:
         return word.noun > 5 or (bool(word.noun) and before in DETERMINERS)
@@ -100,20 +107,20 @@ def mentions(sentence: str) -> list[Mention]:
     """Each run of nouns names the thing that its last one means: a "dog bed" claims no dog."""
     claimed = NOT_CLAIMED.sub(lambda match: ";" * len(match[0]), sentence)
     tokens = list(TOKEN.finditer(claimed))
-    texts, label = ["", *(_plain(token[0]) for token in tokens), ""], LABEL.match(sentence)
+    texts, label = ["", "", *(_plain(token[0]) for token in tokens), "", ""], LABEL.match(sentence)
     found: list[Mention] = []
     run_end = -1
     for index, token in enumerate(tokens):
-        before, text, following = texts[index : index + 3]
+        before, text = texts[index + 1 : index + 3]
         word, joined = look_up(text), run_end == index and "'" not in tokens[index - 1][0].replace("\u2019", "'")
         compound = look_up(f"{before} {text}")
         is_compound = before not in FUNCTION_WORDS and (compound.is_thing or (joined and compound.noun > 0))
-        if len(text) > LONGEST_WORD or not (is_compound or _is_noun(text, word, before, joined, following)):
+        if len(text) > LONGEST_WORD or not (is_compound or _is_noun(texts[index : index + 5], joined)):
             continue
         if joined and found and found[-1].end > tokens[index - 1].start():
             found.pop()
         run_end = index + 1
-        is_name = index and token[0].istitle() and not (label and token.end() <= label.end())
+        is_name = token[0].istitle() and not (label and token.end() <= label.end())
         is_thing = compound.is_thing if is_compound else word.is_thing or not word.noun
         if is_thing and not is_name and (is_compound or NOT_OBJECTS.isdisjoint((text, word.singular))):
             name = compound.singular if is_compound else word.singular

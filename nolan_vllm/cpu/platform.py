@@ -1,5 +1,6 @@
 """The platform's settings, and defaults that suit a laptop. Every default yields to its vLLM flag."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -53,6 +54,7 @@ class TorchCpuPlatform(CpuPlatform):
 
     @classmethod
     def pre_register_and_update(cls, parser: "FlexibleArgumentParser | None" = None) -> None:
+        import_module("nolan_vllm.cpu.int8")
         # With no device to overlap with, async scheduling only holds each token back by a step.
         if parser:
             parser.set_defaults(async_scheduling=False)
@@ -66,6 +68,8 @@ class TorchCpuPlatform(CpuPlatform):
         compilation.custom_ops = ["none"]
         if is_runtime_default(compilation.mode):
             compilation.mode = CompilationMode.NONE  # compiling takes minutes, and a C++ compiler
+        elif compilation.mode != CompilationMode.NONE and model is not None and model.quantization == "int8":
+            raise ValueError("--quantization int8 cannot be compiled; leave --compilation-config out")
         vllm_config.kernel_config.enable_jit_warmup = False
         if model is not None and (media := model.multimodal_config):
             media.skip_mm_profiling = True  # the pool's size does not depend on it

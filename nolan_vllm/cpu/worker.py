@@ -24,10 +24,11 @@ class InterpretedWorker(CPUWorker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         memory.keep_freed()
-        layers.install()
+        config = kwargs["vllm_config"]
+        layers.install(not config.compilation_config.mode, config.model_config.quantization == "int8")
         sampling.install()
         # vLLM gives each data-parallel rank a NUMA node of its own, and most machines have one.
-        kwargs["vllm_config"].parallel_config.assigned_physical_gpu_ids = None
+        config.parallel_config.assigned_physical_gpu_ids = None
         super().__init__(*args, **kwargs)
         if "OMP_NUM_THREADS" not in os.environ:
             workers = self.parallel_config.world_size * self.parallel_config.data_parallel_size
@@ -37,6 +38,12 @@ class InterpretedWorker(CPUWorker):
         decode.share_threads()
         super().load_model(**kwargs)
         memory.release_freed()  # the weights as they were before packing
+
+    def initialize_from_config(self, *args: Any, **kwargs: Any) -> None:
+        super().initialize_from_config(*args, **kwargs)
+        for cache in self.model_runner.kv_caches:
+            if isinstance(cache, torch.Tensor):
+                memory.release_zeros(cache.untyped_storage().data_ptr(), cache.untyped_storage().nbytes())
 
 
 class Worker(InterpretedWorker):

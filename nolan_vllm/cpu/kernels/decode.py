@@ -11,6 +11,9 @@ import numba
 import numpy as np
 import torch
 
+from nolan_vllm.cpu.kernels.tile import add_weighted_rows, prefetch
+
+FAST = {"reassoc", "contract"}
 SIGNATURE = "void(i4[:, ::1], i4[::1], i4[::1], f4[:, :, ::1], f4[:, :, :, ::1], i8, f4, f4[:, :, ::1])"
 
 
@@ -24,11 +27,22 @@ def share_threads() -> None:
     openmp.omp_set_max_active_levels(1)
 
 
+@numba.njit(inline="always")
+def exp(x):  # type: ignore[no-untyped-def]
+    """Within float32's last bits of the C library's, which a loop cannot call on a whole vector."""
+    x = min(max(x, np.float32(-87)), np.float32(88))
+    power = np.floor(x * np.float32(1 / np.log(2)) + np.float32(0.5))
+    r, series = np.float32(np.float64(x) - np.float64(power) * np.log(2)), np.float32(1)
+    for term in range(7, 0, -1):
+        series = np.float32(1) + series * r * np.float32(1 / term)
+    return series * np.int32((np.int32(power) + 127) << 23).view(np.float32)
+
+
 @cache
 def kernel(size: int) -> Callable[..., None]:
     """For heads of this size. As a constant, it lets the innermost loops unroll."""
 
-    @numba.njit(SIGNATURE, parallel=True, cache=True, fastmath={"reassoc", "contract"}, error_model="numpy")
+    @numba.njit(SIGNATURE, parallel=True, cache=True, fastmath=FAST, error_model="numpy")
     def attend(table, tokens, lengths, query, kv, window, scale, out):  # type: ignore[no-untyped-def]
         _, kv_heads, block_size, _ = kv.shape
         group = query.shape[1] // kv_heads
@@ -37,34 +51,40 @@ def kernel(size: int) -> Callable[..., None]:
             head, row = divmod(np.int64(job), len(tokens))
             first, length = max(0, lengths[row] - window), lengths[row]
             queries = query[tokens[row], head * group : (head + 1) * group]
-            # A running softmax for each query: its highest score, and its sums relative to that.
-            top, total = np.full(group, -np.inf, np.float32), np.zeros(group, np.float32)
-            mixed, scores = np.zeros((group, size), np.float32), np.empty(block_size, np.float32)
-            for block in range(first // block_size, (length - 1) // block_size + 1):
+            mixed = out[tokens[row], head * group : (head + 1) * group]
+            blocks = range(first // block_size, (length - 1) // block_size + 1)
+            scores, done = np.empty((group, length - first), np.float32), 0
+            for block in blocks:
                 start = block * block_size
                 page = kv[table[row, block], head, max(0, first - start) : length - start]
-                for g in range(group):
-                    highest = top[g]
-                    for j in range(len(page)):
+                # Pages lie far apart, so the processor cannot guess the next one.
+                following = (table[row, min(block + 1, blocks.stop - 1)] * kv_heads + head) * block_size
+                for j in range(len(page)):
+                    for offset in range(0, 8 * size, 64):
+                        prefetch(kv, (following + j) * 8 * size + offset)
+                    for g in range(group):
                         score = np.float32(0)
                         for d in range(size):
                             score += queries[g, d] * page[j, d]
-                        scores[j] = score * scale
-                        highest = max(highest, scores[j])
-                    if highest > top[g]:
-                        fade, top[g] = np.exp(top[g] - highest), highest
-                        total[g] *= fade
-                        for d in range(size):
-                            mixed[g, d] *= fade
-                    for j in range(len(page)):
-                        scores[j] = np.exp(scores[j] - highest)
-                    for j in range(len(page)):
-                        weight = scores[j]
-                        total[g] += weight
-                        for d in range(size):
-                            mixed[g, d] += weight * page[j, size + d]
+                        scores[g, done + j] = score * scale
+                done += len(page)
             for g in range(group):
+                weights, top, total = scores[g], scores[g, 0], np.float32(0)
+                for j in range(len(weights)):
+                    top = max(top, weights[j])
+                for j in range(len(weights)):
+                    weights[j] = exp(weights[j] - top)
+                    total += weights[j]
+                for j in range(len(weights)):
+                    weights[j] /= total
                 for d in range(size):
-                    out[tokens[row], head * group + g, d] = mixed[g, d] / total[g]
+                    mixed[g, d] = 0
+            done = 0
+            for block in blocks:
+                start = block * block_size
+                page = kv[table[row, block], head, max(0, first - start) : length - start]
+                for g in range(group):
+                    add_weighted_rows(size, scores[g, done:], page, mixed[g])
+                done += len(page)
 
     return attend

@@ -1,5 +1,6 @@
 """Faster torch for the layers that take most of a CPU's time."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -11,6 +12,9 @@ from vllm.multimodal.utils import group_and_batch_mm_kwargs
 from vllm.triton_utils.dispatcher import register_kernels
 from vllm.v1.attention.ops import vit_attn_wrappers
 
+from nolan_vllm.cpu.kernels import products, rows
+
+ENCODER = re.compile("vision|visual|connector|projector")
 _linear = torch.ops.mkldnn._linear_pointwise.default
 _stock_attention = partial(vit_attn_wrappers.apply_sdpa)  # a bare reference would be replaced too
 # Between these lengths, one head's scores fill whole matrix kernels and still fit the processor's cache.
@@ -33,13 +37,18 @@ def _opaque_multiply(packed: Tensor, x: Tensor, bias: Tensor | None) -> Tensor:
 _opaque_multiply.register_fake(lambda packed, x, bias: x.new_empty(*x.shape[:-1], len(packed)))
 
 
-def pack_linear(layer: Any, remove_weight: bool) -> None:
-    """Lay a float32 weight out for oneDNN once, so that each call only multiplies."""
+def pack_linear(layer: Any, remove_weight: bool, narrow: bool = False, in_8_bits: bool = False) -> None:
+    """Lay a float32 weight out once, so that each call only multiplies. `narrow` tries 16 bits before oneDNN."""
     if layer.weight.ndim != 2 or layer.weight.dtype != torch.float32:
         layer.cpu_linear = torch.nn.functional.linear
         return
-    packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
-    layer.cpu_linear = lambda x, weight, bias: (_opaque_multiply if is_compiling() else _multiply)(packed, x, bias)
+    # An image encoder's time goes to arithmetic, so it would gain nothing from 8 bits.
+    in_8_bits = in_8_bits and not ENCODER.search(getattr(layer, "prefix", ""))
+    if (narrow or in_8_bits) and (panels := products.pack(layer.weight.detach(), in_8_bits)):
+        layer.cpu_linear = lambda x, weight, bias: products.multiply(panels, x, bias)
+    else:
+        packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
+        layer.cpu_linear = lambda x, weight, bias: (_opaque_multiply if is_compiling() else _multiply)(packed, x, bias)
     if remove_weight:
         layer.weight = torch.nn.Parameter(layer.weight.new_empty(0), requires_grad=False)
 
@@ -75,14 +84,19 @@ def one_by_one(items: list[Any], **options: Any) -> Iterator[Any]:
         yield from group_and_batch_mm_kwargs([item], **options)
 
 
-def install() -> None:
+def install(is_eager: bool, in_8_bits: bool) -> None:
+    """`torch.compile` cannot trace Numba's kernels, so they are for an eager model."""
     from vllm.v1.worker.gpu.mm import encoder_runner
 
     # In the encoder's runner alone: a processor in this process still needs a request's images in one batch.
     encoder_runner.group_and_batch_mm_kwargs = one_by_one  # type: ignore[assignment]
+    if is_eager:
+        rows.install()
     register_kernels(
         {
-            "vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm": pack_linear,
+            "vllm.model_executor.layers.utils.dispatch_cpu_unquantized_gemm": partial(
+                pack_linear, narrow=is_eager, in_8_bits=in_8_bits
+            ),
             "vllm.v1.attention.ops.vit_attn_wrappers.apply_sdpa": encoder_attention,
         }
     )

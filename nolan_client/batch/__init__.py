@@ -1,0 +1,1 @@
+"""`nolan batch`: many requests, one file of answers."""
