@@ -29,8 +29,8 @@ class _Removed(BaseModel):
 
 
 class _Report(Arm, frozen=True):
-    objects: list[Verdict] = []
-    removed: list[_Removed] = []
+    objects: list[Verdict] = Field([])
+    removed: list[_Removed] = Field([])
 
 
 class _Choice(BaseModel):

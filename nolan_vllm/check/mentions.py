@@ -27,7 +27,9 @@ NOT_OBJECTS = _set("""image picture photo photograph shot frame scene scenery se
     rear left right end base area space spot section part piece portion level layer row line surface object item thing
     element component feature detail subject figure model variety range set pair couple bit lot type style design
     pattern shape form structure construction material texture finish color colour shade tone light lighting shadow
-    highlight focus composition arrangement layout display work art addition mix mixture touch point mark way""")
+    highlight focus composition arrangement layout display work art addition mix mixture touch point mark way
+    arms font text word name title tag record sense setup strip patch weight grip wear attire outfit gear accessory need
+    core beginner local reserve lightweight graphic""")
 
 TOKEN = re.compile(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*|\d+|[^\w\s*]")
 CLAUSE = r"(?:(?![;:]|\b(?:but|while|although|though|whereas|however|only|just|except)\b|, and (?:the|an?)\b).)"
@@ -41,6 +43,7 @@ NOT_CLAIMED = re.compile(
             rf"(?:^|(?<=[,;]))[^,;]*?(?:(?:\bnot|n.t|nowhere)(?: to)?(?: be)? (?:visible|present|shown|seen|in the "
             rf"(?:image|picture|photo))|\b(?:is|are) (?:absent|missing\b(?! an? )))|"
             rf"(?:\b(?:no(?!,)|not(?! only)|none|never|neither|cannot|without|missing|lack\w*|absence)|n.t)\b{CLAUSE}*",
+            r"\b(?:at|to|towards?|facing|faces|from|than|for) the camera\b",  # the one that took the picture
             # A comparison or a supposition.
             r"\b(?:like an?|look\w* like|resembl\w+|similar to|reminiscent of|than an?|as(?! well) \w+ as|if|whether"
             r"|unlike|instead of|rather than|the (?:size|shape) of)\b[^,;]*",
@@ -66,7 +69,7 @@ def _plain(token: str) -> str:
 def _is_known(text: str) -> bool:
     word = look_up(text)
     # WordNet has many rare short words, which are common ones of other languages.
-    return text in FUNCTION_WORDS or word.noun + word.verb + word.modifier > 2 * (len(text) < 4)
+    return text in FUNCTION_WORDS or word.noun + word.verb + word.modifier > 1.5 * (len(text) < 4)
 
 
 def is_english(sentence: str) -> bool:
@@ -85,7 +88,7 @@ def _is_noun(nearby: list[str], after_noun: bool) -> bool:
     described = before in DETERMINERS or before.isdigit()
     described |= before not in FUNCTION_WORDS and look_up(before).modifier > look_up(before).noun
     if not (word.noun or word.verb or word.modifier):  # newer than WordNet
-        return described and "-" not in text
+        return described and "-" not in text and bool(following or not earlier)  # a text's end may cut a word short
     if word.modifier and following in ("and", "or", ",") and look_up(later).modifier > look_up(later).noun:
         return False  # "an orange and white cat"
     if after_noun and word.verb and word.singular != text and earlier in ("a", "an", "one"):
@@ -122,7 +125,17 @@ def mentions(sentence: str) -> list[Mention]:
         run_end = index + 1
         is_name = token[0].istitle() and not (label and token.end() <= label.end())
         is_thing = compound.is_thing if is_compound else word.is_thing or not word.noun
-        if is_thing and not is_name and (is_compound or NOT_OBJECTS.isdisjoint((text, word.singular))):
+        if (
+            is_thing
+            and not is_name
+            and (is_compound or NOT_OBJECTS.isdisjoint((text, word.singular, text[:-1] * text.endswith("s"))))
+        ):
             name = compound.singular if is_compound else word.singular
-            found.append(Mention(name, tokens[index - is_compound].start(), token.start() + len(text)))
+            found.append(
+                Mention(
+                    "person" if name == "individual" else name,
+                    tokens[index - is_compound].start(),
+                    token.start() + len(text),
+                )
+            )
     return found

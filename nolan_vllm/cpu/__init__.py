@@ -3,6 +3,8 @@
 import os
 from importlib.metadata import entry_points
 
+from nolan_vllm.cpu import quiet
+
 # The engine's process inherits these.
 DEFAULT_ENVIRONMENT = {
     # Workers are on this machine, so their sockets need not listen on the network.
@@ -31,4 +33,5 @@ def register() -> str | None:
     os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
     for name, value in DEFAULT_ENVIRONMENT.items():
         os.environ.setdefault(name, value)
+    quiet.install()
     return "nolan_vllm.cpu.platform.TorchCpuPlatform"

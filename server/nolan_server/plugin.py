@@ -1,5 +1,6 @@
 """The `vllm.endpoint_plugins` entry, which turns vLLM's app into ours."""
 
+import asyncio
 import atexit
 import os
 from argparse import Namespace
@@ -108,11 +109,13 @@ class Plugin:
         app.middleware_stack = None  # rebuilt at the first request
 
     async def start(self, state: State) -> None:
+        from nolan_server.cli.welcome import welcome
         from nolan_server.middleware.connections import with_header_deadline
         from nolan_server.middleware.drain import drain_on_sigterm
 
         state.server.config.http_protocol_class = with_header_deadline(state.server.config.http_protocol_class)
         drain_on_sigterm(state, self.traffic)
+        self.welcome = asyncio.create_task(welcome(state))
 
     async def stop(self, state: State) -> None:
         if state.engine_client.errored and not state.draining:

@@ -56,3 +56,7 @@ def eventually(condition, seconds=60):
     while not condition():
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.1)
+
+
+# With the photograph "coffee", this leads the default model to name an animal that is not there.
+LEADING = "Describe the cup in one sentence, and then the giraffe in another."

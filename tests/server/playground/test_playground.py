@@ -12,10 +12,10 @@ import sys
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from benchmarks.support.photos import encoded, photo, question
+from benchmarks.support.photos import CAPTION, encoded, image_part, photo, question
 from nolan_client.ask import SHADES
 from nolan_vllm.method.modes import MODES
-from tests.support.chat import ask
+from tests.support.chat import INVENTED, ask, saying
 
 QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 CHAT = "**/v1/chat/completions"
@@ -34,7 +34,7 @@ def browser():
 
 
 @pytest.fixture
-def blank(tiny, browser):
+def blank(browser):
     """A tab that must throw nothing, break no policy and ask no other host."""
     faults = []
     with browser.new_context(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"]) as context:
@@ -42,7 +42,7 @@ def blank(tiny, browser):
         page.set_default_timeout(PATIENCE_MS)
         page.on("pageerror", lambda error: faults.append(error))
         page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith((tiny.url, "data:")) or faults.append(sent.url))
+        page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
         yield page
     assert not faults
 
@@ -56,20 +56,31 @@ def page(tiny, blank):
     return blank
 
 
-def pick(page, name="cat.png", data=PICTURE):
-    page.set_input_files("#file", {"name": name, "mimeType": "image/png", "buffer": data})
-    expect(page.locator("#file-name")).to_have_text(name)
+def choose(page, name, data, kind="image/png"):
+    page.set_input_files("#file", {"name": name, "mimeType": kind, "buffer": data})
+
+
+def pick(page, name="cat.png", data=PICTURE, alone=True):
+    while alone and page.locator("#chosen button").count():
+        page.locator("#chosen button").first.click()
+    choose(page, name, data)
+    expect(page.get_by_role("button", name=f"Remove {name.strip()}")).to_be_visible()
 
 
 def finished(page):
-    expect(page.locator("#nolan .status")).to_contain_text("token")
-    expect(page.get_by_role("button", name="Ask")).to_be_enabled()
-    return [page.locator(f"#{side} .text").text_content() for side in ("off", "nolan")]
+    expect(page.locator("#stop")).to_be_hidden()
+    return page.locator(".turn:last-child .text").all_text_contents()
 
 
-def answers(page):
-    page.get_by_role("button", name="Ask").click()
+def answers(page, text=None):
+    if text:
+        page.get_by_label("Question", exact=True).fill(text)
+    page.locator("#ask").click()
     return finished(page)
+
+
+def show_divergence(page):
+    page.get_by_role("radio", name="Divergence").check()
 
 
 def add_fields(page, **fields):
@@ -93,34 +104,79 @@ def test_files_come_under_a_policy_and_only_from_their_folder(tiny):
 def test_each_side_is_what_the_api_answers_by_default(tiny, page):
     off, nolan = (ask(tiny, question(PICTURE), max_tokens=6, nolan_mode=mode) for mode in ("off", None))
     with page.expect_request(lambda sent: sent.method == "POST" and "nolan_mode" not in sent.post_data) as sent:
-        assert answers(page) == [off["text"].lstrip(), nolan["text"].lstrip()]
+        assert answers(page) == [off["text"], nolan["text"]]
     assert off["text"] != nolan["text"]
     assert not {"gamma", "nolan_cutoff"} & set(sent.value.post_data_json)
     assert sent.value.post_data_json["messages"] == question(PICTURE)
-    expect(page.locator("#nolan .applied")).to_have_text(
+    expect(page.locator(".nolan .applied")).to_have_text(
         "{mode} · gamma {gamma:g} · cutoff {cutoff:g}".format(**nolan["nolan"])
     )
-    expect(page.locator("#off .status")).to_have_text("6 tokens, cut off at the limit")
+    expect(page.locator(".off .status")).to_have_text("6 tokens, cut off at the limit")
 
-    pick(page, "another.png")
-    expect(page.locator(".text")).to_have_text(["", ""])
+
+def test_each_side_continues_its_own_conversation(tiny, page):
+    first = answers(page)
+    pick(page, "scan.pdf", pdf := encoded(photo("coins").resize((60, 40)), "PDF"))
+    pick(page, alone=False)
+    second = answers(page, "And these?")
+    more = {"role": "user", "content": [image_part(pdf), *question(PICTURE, "And these?")[0]["content"]]}
+    for mode, before, after in zip(("off", None), first, second, strict=True):
+        messages = [*question(PICTURE), {"role": "assistant", "content": before}, more]
+        assert after == ask(tiny, messages, max_tokens=6, nolan_mode=mode)["text"]
+    expect(page.locator(".question")).to_have_text([CAPTION, "And these?"])
+
+    page.get_by_label("Gamma").fill("0")
+    page.locator(".again").first.click()
+    assert finished(page) == [first[0]] * 2
+    expect(page.locator(".nolan header").last).to_have_text("NoLan is offbecause gamma is 0")
+
+    choose(page, "notes.txt", b"words", "text/plain")
+    expect(page.get_by_role("alert")).to_contain_text("not a picture")
+    answers(page, "   ")
+    expect(page.get_by_role("alert")).to_contain_text("Type a question")
+    expect(page.locator(".turn")).to_have_count(3)
+    page.get_by_role("button", name="Start over").click()
+    expect(page.locator(".turn")).to_have_count(0)
+
+
+def test_objects_are_marked_on_both_sides_and_fix_shows_what_it_removed(default, blank):
+    blank.goto(default.url)
+    blank.get_by_role("button", name="Use a sample").click()
+    expect(blank.get_by_alt_text("coffee.jpg")).to_be_visible()
+    blank.get_by_label("Objects that are not found").select_option("fix")
+    add_fields(blank, **saying(default, INVENTED))
+    assert answers(blank) == [INVENTED, "One cup stands here!"]
+    expect(blank.locator(".text .supported")).to_have_text(["cup", "cup"])
+    expect(blank.locator(".off .text .unsupported")).to_have_text("giraffe")
+    expect(blank.locator(".nolan .removed")).to_have_text("Removed: A giraffe eats.")
+
+
+def test_a_baseline_says_what_it_compared(page):
+    page.locator("#mode").select_option("vcd")
+    make_it_say(page, "A cat")
+    answers(page)
+    show_divergence(page)
+    page.locator(".word").first.hover()
+    expect(page.get_by_role("tooltip")).to_contain_text("Chance with a noisy picture")
+    expect(page.locator(".nolan h3")).to_contain_text("VCD")
 
 
 def test_the_controls_reach_the_request(tiny, page):
-    expect(page.locator("#mode option")).to_have_text(["default", *(mode for mode in MODES if mode != "off")])
+    expect(page.locator("#mode option")).to_contain_text(["default", *(f"{mode}: " for mode in MODES if mode != "off")])
     page.get_by_label("Model").select_option("adapter")
-    page.get_by_role("combobox", name="Mode", exact=True).select_option("base")
+    page.locator("#mode").select_option("base")
     for label, value in {"Gamma": "2.5", "Cutoff": "0", "Temperature": "0.7", "Question": "Whose cat?"}.items():
-        page.get_by_label(label).fill(value)
+        page.get_by_label(label, exact=True).fill(value)
     add_fields(page, seed=1)
     fields = {"model": "adapter", "gamma": 2.5, "nolan_cutoff": 0, "temperature": 0.7, "max_tokens": 6, "seed": 1}
     expected = [ask(tiny, question(PICTURE, "Whose cat?"), nolan_mode=mode, **fields) for mode in ("off", "base")]
-    assert answers(page) == [each["text"].lstrip() for each in expected]
+    assert answers(page) == [each["text"] for each in expected]
 
 
 def test_words_are_shaded_and_give_their_numbers_to_pointer_and_keyboard(tiny, page):
     fields = make_it_say(page, "A tortoiseshell cat, 猫猫.")
-    page.get_by_label("Question").press("Enter")
+    show_divergence(page)
+    page.get_by_label("Question", exact=True).press("Enter")
     assert finished(page) == ["A tortoiseshell cat, 猫猫."] * 2
     words, tooltip = page.locator(".word"), page.get_by_role("tooltip")
     expect(words).to_have_text(["A", "tortoiseshell", "cat", ",", "猫", "猫", "."])
@@ -131,22 +187,22 @@ def test_words_are_shaded_and_give_their_numbers_to_pointer_and_keyboard(tiny, p
     entries = [entry for entry in entries if entry["token"].strip()]
     assert len(entries) > 1
 
-    page.get_by_label("API key").press("Tab")
+    page.locator(".again").press("Tab")
     expect(words.first).to_be_focused()
     page.keyboard.press("ArrowRight")
-    expect(tooltip.locator("tr").first.locator("th")).to_have_text(["Token", *(entry["token"] for entry in entries)])
-    shown = [float(cell) for cell in tooltip.locator("tr", has_text="Divergence").locator("td").all_inner_texts()]
+    expect(tooltip.locator("td:first-child")).to_have_text([entry["token"] for entry in entries])
+    shown = [float(cell) for cell in tooltip.locator("td:nth-child(2)").all_inner_texts()]
     assert shown == pytest.approx([entry["divergence"] for entry in entries], abs=0.01)
-    chance = tooltip.locator("tr", has_text="with the picture").locator("td").first.inner_text().strip("<%")
+    chance = tooltip.locator("td:nth-child(3)").first.inner_text().strip("<%")
     assert float(chance) == pytest.approx(100 * math.exp(entries[0]["logprob_with_image"]), abs=0.06)
     expect(words.nth(1)).to_have_class(f"word shade-{sum(max(shown) >= floor for floor in SHADES) - 1}")
 
     page.keyboard.press("Escape")
     expect(tooltip).to_be_hidden()
     page.keyboard.press("Tab")
-    expect(page.locator("summary")).to_be_focused()
+    expect(page.locator("#code summary")).to_be_focused()
     words.nth(3).hover()
-    expect(tooltip.locator("tr").first).to_have_text("Token,")
+    expect(tooltip.locator("td").first).to_have_text(",")
 
     floors = list(SHADES)  # the terminal's
     expect(page.locator("#legend li")).to_have_text([f"< {floors[1]}", *(f"≥ {floor}" for floor in floors[1:])])
@@ -156,8 +212,8 @@ def test_words_are_shaded_and_give_their_numbers_to_pointer_and_keyboard(tiny, p
 def test_markup_stays_text(page):
     make_it_say(page, MARKUP)
     pick(page, MARKUP)
-    page.get_by_label("Question").fill(MARKUP)
-    assert answers(page) == [MARKUP, MARKUP]
+    assert answers(page, MARKUP) == [MARKUP, MARKUP]
+    show_divergence(page)
     page.locator(".word").first.hover()
     expect(page.get_by_role("tooltip")).to_contain_text("<")
     expect(page.locator("#snippet")).to_contain_text(MARKUP)
@@ -173,14 +229,14 @@ def test_a_picture_can_be_dropped_or_pasted(page):
     }"""
     for how, width in {"drop": 17, "paste": 18}.items():
         page.evaluate(send, [how, list(encoded(photo("coins").resize((width, 9)), "GIF"))])
-        expect(page.locator("#file-name")).to_have_text(f"{how}.gif")
-        expect(page.get_by_alt_text("Your picture")).to_have_js_property("naturalWidth", width)
+        expect(page.get_by_alt_text(f"{how}.gif")).to_have_js_property("naturalWidth", width)
 
 
 def test_a_picture_that_the_browser_cannot_show_is_still_answered(page):
     expected = answers(page)
+    page.get_by_role("button", name="Start over").click()
     pick(page, "cat.tiff", encoded(photo("chelsea").resize((90, 60)), "TIFF"))
-    expect(page.get_by_text("No preview")).to_be_visible()
+    expect(page.locator(".no-preview")).to_be_visible()
     assert answers(page) == expected
 
 
@@ -191,9 +247,12 @@ def test_stop_ends_both_requests_and_keeps_the_text(page):
     page.evaluate("""() => new MutationObserver((_, observer) => {
         if (!document.querySelector(".word")) return;
         observer.disconnect();
+        document.getElementById("form").requestSubmit();
+        window.refusal = document.getElementById("error").textContent;
         document.getElementById("stop").click();
-    }).observe(document.getElementById("nolan"), { childList: true, subtree: true })""")
+    }).observe(document.getElementById("turns"), { childList: true, subtree: true })""")
     assert answers(page)[1]
+    assert "still being answered" in page.evaluate("refusal")
     expect(page.locator(".status")).to_contain_text(["stopped", "stopped"])
     expect(page.get_by_role("alert")).to_be_hidden()
     while len(ended) < 2:
@@ -237,10 +296,10 @@ def test_it_works_behind_a_path_prefix_and_a_key(tiny, blank):
     blank.goto(f"{tiny.url}/team/nolan/")
     alert, key = blank.get_by_role("alert"), blank.get_by_label("API key")
     expect(alert).to_contain_text("needs an API key")
-    blank.get_by_role("button", name="Ask").click()
+    blank.locator("#ask").click()
     expect(alert).to_contain_text("Choose a picture")
     blank.get_by_role("button", name="Use a sample").click()
-    expect(blank.get_by_alt_text("Your picture")).to_be_visible()
+    expect(blank.get_by_alt_text("coffee.jpg")).to_be_visible()
     blank.get_by_label("Max tokens").fill("2")
     for wrong, words in {"wrong": "did not accept", "s3cret…": "not ASCII"}.items():
         key.fill(wrong)
@@ -261,11 +320,14 @@ def test_the_copied_code_gets_the_same_answer(page, tmp_path):
     assert len(base64.b64encode(picture)) > 2**17  # Linux's limit for one argument
     (tmp_path / name).write_bytes(picture)
     pick(page, name, picture)
-    page.get_by_label("Question").fill(text)
+    page.get_by_role("button", name="Use a sample").click()
+    expect(page.get_by_alt_text("coffee.jpg")).to_be_visible()
     page.get_by_label("Gamma").fill("3")
     page.get_by_label("API key").fill("s3cret")
-    expected = answers(page)[1]
-    page.locator("summary").click()
+    answers(page)
+    expected = answers(page, text)[1]
+    page.get_by_label("Gamma").fill("0")  # the code is of the request that was answered
+    page.locator("#code summary").click()
 
     def run(language, *command):
         page.get_by_role("radio", name=language).check()
@@ -275,7 +337,7 @@ def test_the_copied_code_gets_the_same_answer(page, tmp_path):
         return subprocess.check_output([*command, "-c", code], cwd=tmp_path, env=env, text=True)
 
     chunks = [json.loads(line[6:]) for line in run("curl", "bash").splitlines() if line.startswith("data: {")]
-    assert "".join(chunk["choices"][0]["delta"]["content"] for chunk in chunks).lstrip() == expected
+    assert "".join(chunk["choices"][0]["delta"].get("content", "") for chunk in chunks) == expected
     assert run("Python", sys.executable).strip() == expected.strip()
 
 
@@ -285,10 +347,11 @@ def test_it_fits_a_phone_and_follows_dark_mode(page):
     make_it_say(page, "Unbroken" * 6)
     pick(page, "long name " * 20 + ".png")
     answers(page)
-    expect(page.locator("#nolan .text")).to_be_in_viewport()
-    page.locator("summary").click()
+    expect(page.locator(".nolan .text")).to_be_in_viewport()
+    page.locator("#code summary").click()
+    show_divergence(page)
     page.locator(".word").click()
-    expect(page.get_by_role("tooltip")).to_be_visible()
+    assert page.get_by_role("tooltip").evaluate("box => box.offsetWidth > 0 && box.scrollWidth <= box.clientWidth")
     assert page.evaluate("document.documentElement.scrollWidth") == 320
     background = page.evaluate("getComputedStyle(document.body).backgroundColor")
     assert max(map(int, re.findall(r"\d+", background))) < 64

@@ -1,92 +1,95 @@
-// One side of the comparison.
+// One side of one turn.
 
-import { element } from "./dom.js";
-import { shade } from "./shades.js";
-import { describe } from "./tooltip.js";
+import { byId, element } from "./dom.js";
+import { MODES } from "./modes.js";
+import { Shading } from "./shading.js";
+import * as tooltip from "./tooltip.js";
 
-// Two tokens are one word if they meet in letters, unless the script has no spaces to end its words.
-const LETTER = String.raw`(?![\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}\p{sc=Thai}])[\p{L}\p{M}\p{N}'’]`;
-const STARTS_IN_LETTER = new RegExp(`^${LETTER}`, "u");
-const ENDS_IN_LETTER = new RegExp(`${LETTER}$`, "u");
+const VERDICTS = { true: ["supported", "Found"], false: ["unsupported", "Not found"], null: ["unknown", "No verdict"] };
+
+/** Places count code points, and JavaScript's strings do not. */
+function marked(text, objects) {
+  const [characters, pieces] = [[...text], []];
+  let done = 0;
+  for (const { start, end, supported, probability } of objects) {
+    const [style, words] = VERDICTS[supported];
+    const mark = element("mark", style, characters.slice(start, end).join(""));
+    mark.title = probability === null ? words : `${words}: the model says yes with ${Math.round(100 * probability)}%`;
+    pieces.push(characters.slice(done, start).join(""), mark);
+    done = end;
+  }
+  return [...pieces, characters.slice(done).join("")];
+}
 
 export class Answer {
-  constructor(section) {
-    this.section = section;
-    [this.applied, this.text, this.status] = [".applied", ".text", ".status"].map((s) => section.querySelector(s));
+  text = "";
+  found = { objects: [], removed: [], unchecked: [] };
+  count = 0;
+
+  /** `whyOff` explains a side that should have had NoLan, and is empty for the plain side. */
+  constructor(section, whyOff) {
+    section.append(byId("answer").content.cloneNode(true));
+    Object.assign(this, { section, whyOff });
+    this.part("h3").textContent = whyOff ? "With NoLan" : "Plain decoding";
+    this.shading = new Shading(this.part(".shaded"));
+    tooltip.watch(this.part(".shaded"));
   }
 
-  clear() {
-    for (const part of [this.applied, this.text, this.status]) part.replaceChildren();
-    this.entries = []; // the trace of the last word
-    this.unfinished = []; // tokens that hold only the first bytes of a character
+  part(selector) {
+    return this.section.querySelector(selector);
   }
 
   /** Shows a stream of choices as it arrives. */
   async show(choices, signal) {
-    this.clear();
     this.section.classList.add("busy");
-    this.status.textContent = "Reading the picture…";
-    let [count, ending] = [0, ""];
+    this.part(".status").textContent = "Reading the picture…";
+    let ending = "";
     try {
       for await (const { delta, nolan, finish_reason } of choices) {
-        if (!count) this.#begin(nolan);
-        this.#add(delta.content ?? "", nolan.tokens);
-        count += nolan.tokens.length;
+        if (!this.count) this.#begin(nolan);
+        this.#add(delta.content ?? "", nolan, finish_reason);
         if (finish_reason === "length") ending = ", cut off at the limit";
       }
     } catch (error) {
       ending = signal.aborted ? ", stopped" : ", failed";
+      if (this.checked) ending += " before the check was complete";
       if (!signal.aborted) throw error;
     } finally {
       this.section.classList.remove("busy");
-      this.status.textContent = `${count} token${count === 1 ? "" : "s"}${ending}`;
+      this.part(".status").textContent = `${this.count} token${this.count === 1 ? "" : "s"}${ending}`;
     }
   }
 
-  #begin({ mode, gamma, cutoff }) {
-    this.applied.textContent = mode === "off" ? mode : `${mode} · gamma ${gamma} · cutoff ${cutoff}`;
-    this.status.textContent = "Writing…";
-  }
-
-  /** The text is the answer. The trace only shades it, and has tokens that it lacks, such as the one that ends it. */
-  #add(text, entries) {
-    for (const entry of entries) {
-      const start = text.indexOf(entry.token);
-      if (start < 0 || entry.divergence === null) continue;
-      this.#addPlain(text.slice(0, start));
-      this.#addToken(entry);
-      text = text.slice(start + entry.token.length);
+  #begin({ mode, gamma, cutoff, check }) {
+    this.checked = check === "flag" || check === "fix";
+    this.part(".status").textContent = "Writing…";
+    if (mode === "off") {
+      if (this.whyOff) [this.part("h3").textContent, this.part(".applied").textContent] = ["NoLan is off", this.whyOff];
+      return;
     }
-    this.#addPlain(text);
+    const { title, against } = MODES[mode];
+    this.part("h3").textContent = title;
+    this.part(".applied").textContent = `${mode} · gamma ${gamma} · cutoff ${cutoff}`;
+    const whole = check === "fix" ? " This view includes the removed sentences." : "";
+    this.part(".compared").textContent = `Compared with the prediction ${(this.shading.against = against)}.${whole}`;
   }
 
-  #addPlain(text) {
-    if (!this.text.firstChild) text = text.trimStart();
-    if (text) this.text.append(text);
-  }
+  #add(text, report, finishReason) {
+    this.text += text;
+    this.count += report.tokens.length;
+    const written = report.tokens.slice(0, finishReason === "stop" ? -1 : undefined).map(({ token }) => token);
+    this.shading.add(report.check === "fix" ? written.join("") : text, report.tokens);
+    for (const [name, entries] of Object.entries(this.found)) entries.push(...(report[name] ?? []));
+    const { objects, removed, unchecked } = this.found;
+    if (report.objects?.length) this.part(".text").replaceChildren(...marked(this.text, objects));
+    else this.part(".text").append(text);
 
-  #addToken(entry) {
-    this.unfinished.push(entry);
-    if (!entry.token) return;
-    const [, before, core, after] = entry.token.match(/^(\s*)(.*?)(\s*)$/s);
-    const entries = this.unfinished.splice(0);
-    this.#addPlain(before);
-    if (core) this.#addToWord(core, entries);
-    this.#addPlain(after);
-  }
-
-  #addToWord(text, entries) {
-    let word = this.text.lastChild;
-    if (!(word instanceof Element && ENDS_IN_LETTER.test(word.textContent) && STARTS_IN_LETTER.test(text))) {
-      word = element("span");
-      word.tabIndex = this.text.firstElementChild ? -1 : 0;
-      this.text.append(word);
-      this.entries = [];
-    }
-    word.append(text);
-    this.entries.push(...entries);
-    // A word's first token tends to settle the rest, so a mean would make long words pale.
-    word.className = `word ${shade(Math.max(...this.entries.map(({ divergence }) => divergence)))}`;
-    describe(word, this.entries);
+    const distinct = (values) => [...new Set(values)].join(", ");
+    const absent = distinct(objects.filter(({ supported }) => supported === false).map(({ name }) => name));
+    this.part(".notes").replaceChildren(
+      ...(absent ? [element("li", "", `Not found: ${absent}`)] : []),
+      ...removed.map((each) => element("li", "removed", "Removed: ", ...marked(each.text, each.objects))),
+      ...(unchecked.length ? [element("li", "", `Not all checked: ${distinct(unchecked.map(({ reason }) => reason))}`)] : []),
+    );
   }
 }

@@ -1,28 +1,27 @@
-// The form, and the two requests that it makes.
+// The form, and the conversation that it adds to.
 
-import { Answer } from "./answer.js";
-import { catalogue, chat, KeyError } from "./api.js";
+import { catalogue, KeyError } from "./api.js";
 import { byId } from "./dom.js";
-import { watchPictures } from "./picture.js";
+import { MODES } from "./modes.js";
+import * as pictures from "./picture.js";
 import { legend } from "./shades.js";
 import { SNIPPETS } from "./snippets.js";
 import * as tooltip from "./tooltip.js";
+import { Turn } from "./turn.js";
 
-const NO_PICTURE = { name: "picture.jpg", type: "image/jpeg" };
-const answers = { off: new Answer(byId("off")), nolan: new Answer(byId("nolan")) };
-let picture = NO_PICTURE;
+const BUSY = "The last question is still being answered. Wait for it, or press Stop.";
+let last = null; // the turn that the next one follows
 let running = null; // `{controller, finished}` while requests are in flight
 
-/** What the form asks for. An empty control is left out, so that the server's default applies. */
-function request() {
+/** An empty control is left out, so that the server's default applies. */
+function settings() {
   const text = (id) => byId(id).value.trim() || undefined;
   const number = (id) => text(id) && byId(id).valueAsNumber;
+  const nolan = { nolan_mode: text("mode"), gamma: number("gamma"), nolan_cutoff: number("cutoff") };
   return {
-    picture,
-    question: byId("question").value,
     key: text("key") ?? "",
     standard: { model: text("model"), temperature: number("temperature"), max_tokens: number("max-tokens"), stream: true },
-    nolan: { nolan_mode: text("mode"), gamma: number("gamma"), nolan_cutoff: number("cutoff"), nolan_trace: true },
+    nolan: { ...nolan, nolan_check: text("check"), nolan_trace: true },
   };
 }
 
@@ -33,7 +32,8 @@ function showError(error) {
 }
 
 function showSnippet() {
-  byId("snippet").textContent = SNIPPETS[byId("code").querySelector(":checked").value](request());
+  byId("code").hidden = !last;
+  byId("snippet").textContent = last ? SNIPPETS[byId("code").querySelector(":checked").value](last) : "";
   byId("copied").textContent = "";
 }
 
@@ -50,33 +50,19 @@ async function copySnippet() {
 
 async function loadModels() {
   if (byId("model").length) return;
-  const { models, modes } = await catalogue(request().key);
-  const options = (names) => names.map((name) => new Option(name, name));
-  byId("model").replaceChildren(...options(models));
+  const { models, modes } = await catalogue(settings().key);
+  byId("model").replaceChildren(...models.map((name) => new Option(name, name)));
   byId("model").hidden = false;
-  byId("mode").replaceChildren(byId("mode").options[0], ...options(modes.filter((mode) => mode !== "off")));
-  showSnippet();
+  const options = modes.filter((mode) => mode in MODES).map((mode) => new Option(`${mode}: ${MODES[mode].words}`, mode));
+  byId("mode").replaceChildren(byId("mode").options[0], ...options);
 }
 
 function setRunning(next) {
   running = next;
-  // Not `disabled`, which would take the keyboard's focus away.
-  byId("ask").ariaDisabled = Boolean(running);
-  byId("stop").ariaDisabled = !running;
-}
-
-async function compare(signal) {
-  await loadModels();
-  const { question, key, standard, nolan } = request();
-  const content = [{ type: "image_url", image_url: { url: picture.url } }, { type: "text", text: question }];
-  const sides = { off: { nolan_mode: "off", nolan_trace: true }, nolan };
-  const streams = Object.entries(sides).map(([side, fields]) => {
-    const body = { ...standard, ...fields, messages: [{ role: "user", content }] };
-    return answers[side].show(chat(body, key, signal), signal).catch(fail);
-  });
-  // On a phone the answers are below the form.
-  if (byId("off").getBoundingClientRect().top > byId("ask").getBoundingClientRect().top) byId("ask").scrollIntoView();
-  await Promise.all(streams);
+  if (!running && document.activeElement === byId("stop")) byId("question").focus({ preventScroll: true });
+  if (!running && byId("error").textContent === BUSY) showError(null);
+  byId("ask").ariaDisabled = Boolean(running); // not `disabled`, which would take the keyboard's focus away
+  byId("stop").hidden = !running;
 }
 
 function fail(error) {
@@ -84,27 +70,62 @@ function fail(error) {
   byId("error").scrollIntoView({ block: "nearest" });
 }
 
-async function ask() {
-  if (running) return;
-  if (picture === NO_PICTURE) return fail(new Error("Choose a picture first, or use the sample."));
+/** A turn that gets no answer leaves the conversation, and `giveBack` returns its question to the form. */
+async function converse(before, question, chosen, giveBack, signal) {
+  let turn = null;
+  try {
+    await loadModels();
+    turn = new Turn(before, question, chosen, settings());
+    turn.card.querySelector(".again").addEventListener("click", () => isFree() && start(before, question, chosen, () => {}));
+    byId("turns").append(turn.card);
+    turn.card.scrollIntoView({ block: "nearest" });
+    await turn.run(signal);
+  } catch (error) {
+    fail(error);
+  }
+  if (turn && Object.values(turn.answers).some(({ count }) => count)) {
+    last = turn;
+    showSnippet();
+  } else {
+    turn?.card.remove();
+    giveBack();
+  }
+}
+
+function isFree() {
+  if (running) fail(new Error(BUSY));
+  return !running && byId("form").reportValidity();
+}
+
+function start(...turn) {
   showError(null);
   tooltip.hide();
   const controller = new AbortController();
-  const finished = compare(controller.signal).catch(fail);
-  setRunning({ controller, finished });
-  await finished;
-  setRunning(null);
+  setRunning({ controller, finished: converse(...turn, controller.signal).then(() => setRunning(null)) });
 }
 
-async function changePicture(next) {
-  picture = next;
-  showError(null);
-  showSnippet();
-  // Answers about the last picture must not stand beside this one.
+function ask() {
+  if (!isFree()) return;
+  const question = byId("question").value.trim();
+  if (!last && !pictures.chosen.length) return fail(new Error("Choose a picture first, or use the sample."));
+  if (!question) return fail(new Error("Type a question first."));
+  const chosen = pictures.replace([]);
+  byId("question").value = "";
+  start(last, question, chosen, () => {
+    byId("question").value ||= question;
+    pictures.replace([...chosen, ...pictures.chosen]);
+  });
+}
+
+async function startOver() {
   running?.controller.abort();
   await running?.finished;
+  last = null;
+  byId("turns").replaceChildren();
+  byId("question").value ||= byId("question").defaultValue;
   tooltip.hide();
-  for (const answer of Object.values(answers)) answer.clear();
+  showError(null);
+  showSnippet();
 }
 
 byId("form").addEventListener("submit", (event) => {
@@ -117,12 +138,15 @@ byId("question").addEventListener("keydown", (event) => {
   byId("form").requestSubmit();
 });
 byId("stop").addEventListener("click", () => running?.controller.abort());
+byId("reset").addEventListener("click", startOver);
 byId("key").addEventListener("change", () => loadModels().then(() => showError(null), showError));
 byId("copy").addEventListener("click", copySnippet);
-addEventListener("input", showSnippet);
+byId("code").addEventListener("change", showSnippet);
+byId("views").addEventListener("change", ({ target }) => {
+  byId("results").dataset.view = target.value;
+  tooltip.hide();
+});
 
-watchPictures(changePicture, fail);
-tooltip.watch(answers.nolan.text);
+pictures.watch(() => showError(null), fail);
 byId("legend").append(...legend());
-showSnippet();
 loadModels().catch(showError);

@@ -1,12 +1,16 @@
-// The picture: picked, dropped or pasted. Its own bytes are sent, as the server reads formats that a browser cannot.
+// Pictures: picked, dropped or pasted. Their own bytes are sent, as the server reads formats that a browser cannot.
 
-import { byId } from "./dom.js";
+import { byId, element } from "./dom.js";
 
 const LARGEST_MIB = 256; // beyond this, its base64 nears the longest string that a browser can hold
-const SAMPLE = "coffee.jpg";
+const SAMPLE = new URL("coffee.jpg", import.meta.url).href;
+const READABLE = /^image\/|^application\/pdf|\.(hei[cf]|avif|tiff?|jp2|p[bgp]m|gif|pdf)$/i;
+
+export let chosen = []; // for the next question, each `{name, type, url, source}`
 
 function dataUrl(file) {
   return new Promise((resolve, reject) => {
+    if (!READABLE.test(`${file.type} ${file.name}`)) throw new Error(`${file.name} is not a picture or a PDF.`);
     if (!file.size) throw new Error(`${file.name} is empty.`);
     if (file.size > LARGEST_MIB * 2 ** 20) throw new Error(`${file.name} is over ${LARGEST_MIB} MiB: too large to send.`);
     const reader = new FileReader();
@@ -17,13 +21,31 @@ function dataUrl(file) {
 }
 
 async function sample() {
-  const response = await fetch(new URL(SAMPLE, import.meta.url)).catch(() => null);
+  const response = await fetch(SAMPLE).catch(() => null);
   if (!response?.ok) throw new Error("The sample did not load. Check that the server is running.");
-  return new File([await response.blob()], SAMPLE, { type: "image/jpeg" });
+  return [new File([await response.blob()], "coffee.jpg", { type: "image/jpeg" })];
 }
 
-function reveal(id) {
-  for (const each of ["invitation", "preview", "no-preview"]) byId(each).hidden = each !== id;
+export function thumbnail({ name, url }) {
+  const image = Object.assign(element("img"), { src: url, alt: name });
+  image.addEventListener("error", () => image.replaceWith(element("span", "no-preview", name)));
+  return element("li", "", image);
+}
+
+/** Returns those that were chosen until now. */
+export function replace(next) {
+  const earlier = chosen;
+  chosen = next;
+  byId("chosen").replaceChildren(
+    ...next.map((picture) => {
+      const item = thumbnail(picture);
+      const remove = Object.assign(element("button", "", "×"), { type: "button", ariaLabel: `Remove ${picture.name}` });
+      remove.addEventListener("click", () => replace(chosen.filter((each) => each !== picture)));
+      item.append(remove);
+      return item;
+    }),
+  );
+  return earlier;
 }
 
 function watchDrops(take) {
@@ -38,7 +60,7 @@ function watchDrops(take) {
     highlight(false);
     if (!event.dataTransfer.files.length) return;
     event.preventDefault();
-    take(event.dataTransfer.files[0]);
+    take([...event.dataTransfer.files]);
   });
 }
 
@@ -49,30 +71,27 @@ function watchPastes(take) {
     const isText = types.includes("text/plain") && types.includes("text/html");
     if (!files.length || (isText && event.target.matches("textarea"))) return;
     event.preventDefault();
-    take(files[0]);
+    take([...files]);
   });
 }
 
-/** Calls `onPicture` with `{name, type, url}` for each new picture. */
-export function watchPictures(onPicture, onError) {
-  async function take(source) {
+export function watch(onChosen, onError) {
+  async function take(files, source) {
     try {
-      const file = await source;
-      const url = await dataUrl(file);
-      byId("preview").src = url;
-      byId("file-name").textContent = file.name;
-      onPicture({ name: file.name, type: url.slice("data:".length, url.indexOf(";")), url });
+      for (const file of await files) {
+        const url = await dataUrl(file);
+        replace([...chosen, { name: file.name, type: url.slice("data:".length, url.indexOf(";")), url, source }]);
+      }
+      onChosen();
     } catch (error) {
       onError(error);
     }
   }
-  byId("preview").addEventListener("load", () => reveal("preview"));
-  byId("preview").addEventListener("error", () => reveal("no-preview"));
   byId("file").addEventListener("change", async ({ target }) => {
-    if (target.files.length) await take(target.files[0]);
+    await take([...target.files]);
     target.value = ""; // so that picking the same file again counts as a change
   });
-  byId("sample").addEventListener("click", () => take(sample()));
+  byId("sample").addEventListener("click", () => take(sample(), SAMPLE));
   watchDrops(take);
   watchPastes(take);
 }

@@ -7,25 +7,25 @@ const tooltip = byId("tooltip");
 const traces = new WeakMap();
 let shown = null;
 
-export const describe = (word, entries) => traces.set(word, entries);
+export const describe = (word, entries, against) => traces.set(word, { entries, against });
 
 function percent(logprob) {
   const share = 100 * Math.exp(logprob);
   return share < 0.01 ? "< 0.01%" : `${share.toFixed(share < 1 ? 2 : 1)}%`;
 }
 
-const ROWS = {
-  "Divergence, nats": (entry) => entry.divergence.toFixed(2),
-  "Chance with the picture": (entry) => percent(entry.logprob_with_image),
-  "Chance without it": (entry) => percent(entry.logprob_without_image),
-  "Alpha": (entry) => entry.alpha.toFixed(2),
-};
-
-function table(entries) {
-  const row = (name, tag, cell) =>
-    element("tr", "", element("th", "", name), ...entries.map((entry) => element(tag, "", cell(entry))));
-  const tokens = row("Token", "th", ({ token }) => token.trim() || "…");
-  return element("table", "", tokens, ...Object.entries(ROWS).map(([name, cell]) => row(name, "td", cell)));
+/** A row for each token, so that a long word makes it taller and never wider. */
+function table({ entries, against }) {
+  const columns = {
+    Token: (entry) => entry.token.trim() || "…",
+    Divergence: (entry) => entry.divergence.toFixed(2),
+    "Chance with the picture": (entry) => percent(entry.logprob_with_image),
+    [`Chance ${against}`]: (entry) => percent(entry.logprob_without_image),
+    Alpha: (entry) => entry.alpha.toFixed(2),
+  };
+  const row = (tag, cells) => element("tr", "", ...cells.map((cell) => element(tag, "", cell)));
+  const rows = entries.map((entry) => row("td", Object.values(columns).map((cell) => cell(entry))));
+  return element("table", "", row("th", Object.keys(columns)), ...rows);
 }
 
 export function hide() {
@@ -68,6 +68,7 @@ export function watch(text) {
   });
   text.addEventListener("focusout", hide);
   text.addEventListener("keydown", move);
-  addEventListener("keydown", ({ key }) => key === "Escape" && hide());
-  addEventListener("resize", () => tooltip.hidden || show(shown));
 }
+
+addEventListener("keydown", ({ key }) => key === "Escape" && hide());
+addEventListener("resize", () => tooltip.hidden || show(shown));
