@@ -27,13 +27,9 @@ def missing_parts(config: VllmConfig) -> list[str]:
 def refused_options(config: VllmConfig) -> list[str]:
     parallel, scheduler, model = config.parallel_config, config.scheduler_config, config.model_config
     options = {
-        "pipeline parallelism (--pipeline-parallel-size)": parallel.pipeline_parallel_size > 1,
         "context parallelism (--decode-context-parallel-size)": parallel.decode_context_parallel_size > 1,
         "context parallelism (--prefill-context-parallel-size)": parallel.prefill_context_parallel_size > 1,
         "batch-sharded sampling (--enable-batch-sharded-sampling)": parallel.enable_batch_sharded_sampling,
-        "speculative decoding (--speculative-config)": config.speculative_config is not None,
-        "KV connectors (--kv-transfer-config)": config.kv_transfer_config is not None,
-        "KV offloading (--kv-offloading-size)": config.cache_config.kv_offloading_size is not None,
         "encoder cache connectors (--ec-transfer-config)": config.ec_transfer_config is not None,
         "--cache-aware-admission-window, which would separate a pair": scheduler.cache_aware_admission_window,
         "--enable-prefill-hold, which would take a waiting prior for a decode": scheduler.enable_prefill_hold,
@@ -44,6 +40,17 @@ def refused_options(config: VllmConfig) -> list[str]:
         "diffusion models": model.is_diffusion,
         "pooling models": model.runner_type != "generate",
     }
+    if speculation := config.speculative_config:
+        inexact = speculation.rejection_sample_method in ("synthetic", "fly")
+        options |= {
+            f"rejection_sample_method {speculation.rejection_sample_method}, which changes the tokens": inexact,
+            "enable_adaptive_verification, which would give a pair's halves different drafts": (
+                speculation.enable_adaptive_verification
+            ),
+            "--speculative-config beside --pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
+            "--speculative-config on a model with Mamba or linear attention": model.is_hybrid
+            or model.is_attention_free,
+        }
     return [option for option, is_set in options.items() if is_set]
 
 

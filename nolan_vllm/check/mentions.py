@@ -29,7 +29,7 @@ NOT_OBJECTS = _set("""image picture photo photograph shot frame scene scenery se
     pattern shape form structure construction material texture finish color colour shade tone light lighting shadow
     highlight focus composition arrangement layout display work art addition mix mixture touch point mark way
     arms font text word name title tag record sense setup strip patch weight grip wear attire outfit gear accessory need
-    core beginner local reserve lightweight graphic""")
+    standard content source landing core beginner local reserve lightweight graphic""")
 
 TOKEN = re.compile(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*|\d+|[^\w\s*]")
 CLAUSE = r"(?:(?![;:]|\b(?:but|while|although|though|whereas|however|only|just|except)\b|, and (?:the|an?)\b).)"
@@ -40,9 +40,9 @@ NOT_CLAIMED = re.compile(
             r'"[^"]*"?|\u201c[^\u201d]*|`[^`]*`?|(?<!\w)[\'\u2018].*?[\'\u2019](?!\w)',  # a quotation
             r"^>.*|\b(?:reads?|says?|written|text|words?)(?: is| are)?:.*",
             # A denial, after its object or before it.
-            rf"(?:^|(?<=[,;]))[^,;]*?(?:(?:\bnot|n.t|nowhere)(?: to)?(?: be)? (?:visible|present|shown|seen|in the "
+            rf"(?:^|(?<=[,;]))[^,;]*?(?:(?:\bnot|n['\u2019]t|nowhere)(?: to)?(?: be)? (?:visible|present|shown|seen|in the "
             rf"(?:image|picture|photo))|\b(?:is|are) (?:absent|missing\b(?! an? )))|"
-            rf"(?:\b(?:no(?!,)|not(?! only)|none|never|neither|cannot|without|missing|lack\w*|absence)|n.t)\b{CLAUSE}*",
+            rf"(?:\b(?:no(?!,)|not(?! only)|none|never|neither|cannot|without|missing|lack\w*|absence)|n['\u2019]t)\b{CLAUSE}*",
             r"\b(?:at|to|towards?|facing|faces|from|than|for) the camera\b",  # the one that took the picture
             # A comparison or a supposition.
             r"\b(?:like an?|look\w* like|resembl\w+|similar to|reminiscent of|than an?|as(?! well) \w+ as|if|whether"
@@ -88,7 +88,7 @@ def _is_noun(nearby: list[str], after_noun: bool) -> bool:
     described = before in DETERMINERS or before.isdigit()
     described |= before not in FUNCTION_WORDS and look_up(before).modifier > look_up(before).noun
     if not (word.noun or word.verb or word.modifier):  # newer than WordNet
-        return described and "-" not in text and bool(following or not earlier)  # a text's end may cut a word short
+        return described and "-" not in text
     if word.modifier and following in ("and", "or", ",") and look_up(later).modifier > look_up(later).noun:
         return False  # "an orange and white cat"
     if after_noun and word.verb and word.singular != text and earlier in ("a", "an", "one"):
@@ -124,7 +124,7 @@ def mentions(sentence: str) -> list[Mention]:
             found.pop()
         run_end = index + 1
         is_name = token[0].istitle() and not (label and token.end() <= label.end())
-        is_thing = compound.is_thing if is_compound else word.is_thing or not word.noun
+        is_thing = word.is_thing or (compound.is_thing if is_compound else not word.noun)
         if (
             is_thing
             and not is_name

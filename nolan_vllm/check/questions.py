@@ -17,8 +17,9 @@ TEMPLATE_OPTIONS = {"enable_thinking": False}
 
 
 def _wording(name: str, images: int) -> str:
-    where = "the image" if images == 1 else "any of the images"
-    return f"Is there {'an' if name[0] in 'aeiou' else 'a'} {name} in {where}? Answer yes or no."
+    is_plural = name == "people" or (name.endswith("s") and not name.endswith(("ss", "us")))
+    article = "" if is_plural else "an " if name[0] in "aeiou" else "a "
+    return f"Does {'the image' if images == 1 else 'any of the images'} show {article}{name}? Yes or no?"
 
 
 def sample_question(messages: list[Message]) -> list[Message]:

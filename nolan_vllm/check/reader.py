@@ -8,7 +8,7 @@ from pydantic import BaseModel, Field
 from nolan_vllm.check.editor import Editor
 from nolan_vllm.check.sentences import Sentence, Splitter
 
-LEAST_PROBABILITY = 0.5  # of an object that is supported
+LEAST_PROBABILITY = 0.4  # of an object that is supported
 NOTHING_LEFT = "[The answer was held back: it named objects that were not found in the picture.]"
 
 

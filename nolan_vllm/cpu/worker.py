@@ -9,7 +9,7 @@ import torch
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from nolan_vllm.cpu import memory
-from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling
+from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling, speculation
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
 _native = torch.library.Library("_C", "FRAGMENT")
@@ -27,6 +27,8 @@ class InterpretedWorker(CPUWorker):
         config = kwargs["vllm_config"]
         layers.install(not config.compilation_config.mode, config.model_config.quantization == "int8")
         sampling.install()
+        if config.speculative_config:
+            speculation.install()
         # vLLM gives each data-parallel rank a NUMA node of its own, and most machines have one.
         config.parallel_config.assigned_physical_gpu_ids = None
         super().__init__(*args, **kwargs)
@@ -38,6 +40,14 @@ class InterpretedWorker(CPUWorker):
         decode.share_threads()
         super().load_model(**kwargs)
         memory.release_freed()  # the weights as they were before packing
+
+    def take_draft_token_ids(self) -> Any:
+        """A GPU verifies blind guesses for free, and a CPU does not. So only n-grams that were found are offered."""
+        if (drafts := super().take_draft_token_ids()) is not None:
+            found = vars(self.model_runner.speculator).get("found", {})
+            for request_id, tokens in zip(drafts.req_ids, drafts.draft_token_ids, strict=True):
+                del tokens[found.get(request_id, len(tokens)) :]
+        return drafts
 
     def initialize_from_config(self, *args: Any, **kwargs: Any) -> None:
         super().initialize_from_config(*args, **kwargs)

@@ -26,15 +26,17 @@ class StepStatistics(NamedTuple):
 
     values: torch.Tensor  # all but `prior_tokens`, which the host knows
     prior_tokens: np.ndarray
-    rows: np.ndarray  # the batch rows that they belong to, ascending
+    rows: np.ndarray  # the rows of logits that they belong to
+    first_rows: list[int]  # of each sequence, and then the number of rows
 
     def to_cpu_nonblocking(self) -> "StepStatistics":
         return self._replace(values=self.values.to("cpu", non_blocking=True))
 
     def tolists(self, num_sampled: np.ndarray) -> SamplingMaskLists:
         statistics = np.column_stack([self.values.numpy(), self.prior_tokens.astype(np.float32)])
-        offsets = np.searchsorted(self.rows, np.arange(len(num_sampled) + 1)) * len(TokenStatistics._fields)
-        return SamplingMaskLists(statistics.view(np.int32).ravel(), offsets)
+        order = self.rows.argsort()
+        offsets = np.searchsorted(self.rows[order], np.arange(self.first_rows[-1] + 1)) * len(TokenStatistics._fields)
+        return SamplingMaskLists(statistics[order].view(np.int32).ravel(), offsets, self.first_rows)
 
 
 def take_statistics(output: CompletionOutput) -> list[TokenStatistics]:

@@ -60,6 +60,10 @@ class WordState:
         self.said.view(-1).index_fill_(0, torch.cat([row + tokens, row + self.twins[tokens]]), True)
         self.places.index_copy_(0, slots, self.place_after[tokens])
 
+    def copy(self, source: Tensor, target: Tensor) -> None:
+        for table in (self.said, self.places):
+            table.index_copy_(0, target, table[source])
+
     def at(self, slot: int, vocab: int) -> Words:
         inside, opening = self.places[slot]
         return Words(self.begins[inside, :vocab], self.said[slot, :vocab], opening.bool())

@@ -10,11 +10,11 @@ from vllm.v1.worker.gpu.structured_outputs import StructuredOutputsWorker
 
 
 class Constraints:
-    def __init__(self, sampler: Any, vocab: int) -> None:
+    def __init__(self, sampler: Any, vocab: int, most_rows: int) -> None:
         # A plugin's logits processor may keep state, so only vLLM's own run a second time.
         self.bias, self.penalties, self.bad_words, *_ = sampler.logits_processors
         # Not the runner's own, whose buffers may be filled only once a step.
-        self.grammars = StructuredOutputsWorker(vocab, mask_stride=1)
+        self.grammars = StructuredOutputsWorker(vocab, mask_stride=most_rows)
 
     def applied(self, logits: torch.Tensor, batch: InputBatch, grammar: GrammarOutput | None) -> torch.Tensor | None:
         """A float32 copy of `logits` with vLLM's own code run over it, or None if no request has a constraint."""

@@ -8,6 +8,7 @@ from vllm.v1.core.sched.output import GrammarOutput, SchedulerOutput
 
 from nolan_vllm.config import check_setup
 from nolan_vllm.errors import SetupError
+from nolan_vllm.messages.roles import role_of
 
 if TYPE_CHECKING:
     from vllm.v1.worker.gpu.input_batch import InputBatch
@@ -22,11 +23,17 @@ class FusingRunner(Runner):
         from vllm.v1.worker.gpu.model_states.interface import ModelState
 
         from nolan_vllm.runner.state import FusionState
+        from nolan_vllm.runner.twins import Twins
 
         super()._init_runtime_state(**kwargs)
         if type(self.model_state).custom_sampler is not ModelState.custom_sampler:
             raise SetupError(f"NoLan cannot run {type(self.model).__name__}, which has a sampler of its own.")
-        self.fusion = FusionState(self.req_states, self.sampler, cached_tokenizer_from_config(self.model_config))
+        self.twins = Twins(self.req_states)
+        if not self.is_last_pp_rank:
+            return
+        tokenizer, drafts = cached_tokenizer_from_config(self.model_config), self.num_speculative_steps
+        knows_positions = not (drafts and self.scheduler_config.async_scheduling)
+        self.fusion = FusionState(self.twins, self.sampler, tokenizer, drafts, knows_positions)
         self.sampling: tuple[InputBatch, GrammarOutput | None] | None = None
         project = self.model_state.compute_sample_logits
 
@@ -35,7 +42,8 @@ class FusingRunner(Runner):
             logits = project(hidden_states)
             if self.masked_token_ids is not None:
                 logits.index_fill_(-1, self.masked_token_ids, -torch.inf)
-            return logits if self.sampling is None else self.fusion.fuse(logits, *self.sampling)
+            # Always float32, as fused logits are: the sampler's kernels would compile again for a second type.
+            return (logits if self.sampling is None else self.fusion.fuse(logits, *self.sampling)).float()
 
         self.model_state.compute_sample_logits = compute_sample_logits  # type: ignore[method-assign]
 
@@ -43,11 +51,13 @@ class FusingRunner(Runner):
         # New and resumed requests get their slots here.
         super().add_requests(scheduler_output)
         for new in scheduler_output.scheduled_new_reqs:
-            self.fusion.add_request(new)
+            self.twins.add(new, role := role_of(new.sampling_params))
+            if self.is_last_pp_rank:
+                self.fusion.add_request(new, role)
 
     def _remove_request(self, req_id: str) -> bool:
         # Finished and preempted requests lose them here.
-        self.fusion.remove_request(req_id)
+        self.twins.remove(req_id)
         return super()._remove_request(req_id)
 
     def sample(
@@ -58,6 +68,20 @@ class FusingRunner(Runner):
         result = super().sample(hidden_states, input_batch, grammar_output)
         self.sampling = None
         self.fusion.feed(result[0], input_batch)
+        return result
+
+    def postprocess_sampled(
+        self, idx_mapping: torch.Tensor, sampled_tokens: torch.Tensor, num_sampled: torch.Tensor, *args: Any, **kw: Any
+    ) -> None:
+        # Every stage learns of new tokens here: the last at once, and the others some steps later.
+        super().postprocess_sampled(idx_mapping, sampled_tokens, num_sampled, *args, **kw)
+        self.twins.pass_on(idx_mapping, sampled_tokens, num_sampled)
+
+    def sample_tokens(self, grammar_output: GrammarOutput | None) -> Any:
+        # The next step's drafts are made near its end.
+        state, result = self.execute_model_state, super().sample_tokens(grammar_output)
+        if state is not None and self.num_speculative_steps:
+            self.fusion.share_drafts(state.input_batch)
         return result
 
 

@@ -1,6 +1,7 @@
-"""The runner's side of the pairs: which slots belong together, and fusing their logits at each step.
+"""Fusing the logits of each pair at each step, on the stage that samples.
 
 The host decides everything from numpy arrays that it already has, so nothing here waits for the device.
+A sequence has one row of logits, and one more for each draft that it verifies.
 """
 
 from typing import Any, NamedTuple
@@ -9,19 +10,25 @@ import numpy as np
 import torch
 from vllm.utils import torch_utils
 from vllm.v1.core.sched.output import GrammarOutput, NewRequestData
-from vllm.v1.worker.gpu import input_batch
+from vllm.v1.worker.gpu.input_batch import InputBatch
 from vllm.v1.worker.gpu.sample.output import SamplerOutput
-from vllm.v1.worker.gpu.states import RequestState
 
-from nolan_vllm.messages.roles import Primary, Prior, role_of
+from nolan_vllm.messages.roles import Primary, Prior, Role
 from nolan_vllm.messages.statistics import StepStatistics
 from nolan_vllm.method import kernel
 from nolan_vllm.method.modes import MODES
 from nolan_vllm.method.rule import Rule, rule_at
 from nolan_vllm.method.words import WordState, respelled, token_texts
 from nolan_vllm.runner.constraints import Constraints
+from nolan_vllm.runner.twins import NONE, Twins
 
-NONE = -1
+
+class Layer(NamedTuple):
+    """The rows of one depth: each primary's first, then that after its first draft, and so on."""
+
+    pairs: np.ndarray  # which of the step's have such a row
+    rows: torch.Tensor  # as `Fuser` takes them
+    stats: torch.Tensor
 
 
 class Step(NamedTuple):
@@ -29,144 +36,142 @@ class Step(NamedTuple):
 
     logits: torch.Tensor  # as the model gave them
     bank: torch.Tensor
-    stats: torch.Tensor
-    rows: torch.Tensor  # as `Fuser` takes them
-    rows_np: np.ndarray  # the primaries' alone
-    twins_np: np.ndarray
+    primaries: np.ndarray  # their places in the batch
+    layers: list[Layer]
 
 
 class FusionState:
-    def __init__(self, requests: RequestState, sampler: Any, tokenizer: Any) -> None:
-        slots, device = requests.max_num_reqs, requests.device
-        self.requests, self.tokenizer = requests, tokenizer
-        self.constraints = Constraints(sampler, requests.vocab_size)
-        self.is_primary, self.is_prior = np.zeros((2, slots), bool)
-        self.prior_slots: dict[str, int] = {}  # by the primary's id
-        self.twin = np.full(slots, NONE)  # the slot of the pair's other half
+    def __init__(self, twins: Twins, sampler: Any, tokenizer: Any, most_drafts: int, knows_positions: bool) -> None:
+        """Where drafts are in flight, the host knows a position only as an upper bound."""
+        requests = self.requests = twins.requests
+        slots, self.device = requests.max_num_reqs, requests.device
+        self.twins, self.tokenizer, self.knows_positions = twins, tokenizer, knows_positions
+        self.constraints = Constraints(sampler, requests.vocab_size, most_drafts + 1)
 
         # By a primary's slot.
         self.roles: dict[int, Primary] = {}
         # By a prior's slot.
-        self.position = np.full(slots, NONE)  # the output position that its latest logits predict
+        self.position = np.full(slots, NONE)  # the output position that its unused logits predict
         self.bank_row = np.full(slots, NONE)  # where they are
         self.computed = np.zeros(slots, int)  # tokens computed since its primary last sampled
 
-        # Float32 logits. The first half holds this step's rows. In the second, a prior's logits wait when it runs a
+        # Float32 logits. The rows before `stash` are this step's. In the rest, a prior's logits wait when it runs a
         # step before its primary.
-        self.bank = torch.zeros(2 * slots * requests.vocab_size, device=device)
-        self.words = WordState(token_texts(tokenizer, requests.vocab_size), slots, device)
+        self.stash = slots * (most_drafts + 1)
+        self.bank = torch.zeros((self.stash + slots) * requests.vocab_size, device=self.device)
+        self.words = WordState(token_texts(tokenizer, requests.vocab_size), slots, self.device)
         self.fuser = kernel.Fuser(self.words)
-        self.rows_gpu = torch.zeros(slots, 3, dtype=torch.int64, device=device)
-        self.rules_gpu = torch.zeros(slots, len(Rule._fields), device=device)
-        self.twins_gpu = torch.zeros(slots, dtype=torch.int64, device=device)
-        self.priors_gpu = torch.zeros(slots, dtype=torch.int64, device=device)
-        self.ones = torch.ones(slots, dtype=torch.int32, device=device)
-        self.zeros = torch.zeros(slots, dtype=torch.int32, device=device)
         self.step: Step | None = None
 
         # vLLM's warm-up has no pairs, and the first request should not wait for the compiler.
-        bank = self.bank.view(2 * slots, -1)
-        self.fuser(bank, bank, bank, self.rows_gpu[:1], self.rules_gpu[:1])
-        self._append(self.twins_gpu[:1], self.twins_gpu[:1, None], self.zeros)
+        bank, rules = self.bank.view(self.stash + slots, -1), torch.zeros(1, len(Rule._fields), device=self.device)
+        self.fuser(bank, bank, bank, self._upload(np.zeros((1, 3), int)), rules)
 
-    def add_request(self, new: NewRequestData) -> None:
-        slot, role = self.requests.req_id_to_index[new.req_id], role_of(new.sampling_params)
+    def _upload(self, values: np.ndarray) -> torch.Tensor:
+        return torch_utils.async_tensor_h2d(
+            values.astype(np.int64) if values.dtype.kind == "i" else values, self.device
+        )
+
+    def add_request(self, new: NewRequestData, role: Role | None) -> None:
+        slot = self.requests.req_id_to_index[new.req_id]
         if isinstance(role, Prior):
-            self.is_prior[slot], self.position[slot], self.computed[slot] = True, NONE, 0
-            self.prior_slots[role.primary_id] = slot
+            self.position[slot], self.computed[slot] = NONE, 0
         elif isinstance(role, Primary) and (tokens := new.prefill_token_ids):
-            twin = self.prior_slots.pop(new.req_id)
-            self.is_primary[slot], self.twin[slot], self.twin[twin] = True, twin, slot
             self.roles[slot] = role
             if MODES[role.mode].floor:
-                prompt = tokens[: new.prompt_len - role.answered]
-                said = [*respelled(self.tokenizer, prompt), *tokens]
-                self.words.start(slot, torch_utils.async_tensor_h2d(said, self.bank.device, torch.int64))
+                said = [*respelled(self.tokenizer, tokens[: new.prompt_len - role.answered]), *tokens]
+                self.words.start(slot, self._upload(np.array(said)))
 
-    def remove_request(self, request_id: str) -> None:
-        if (slot := self.requests.req_id_to_index.get(request_id)) is None:
-            return
-        if (twin := self.twin[slot]) != NONE:
-            self.twin[slot] = self.twin[twin] = NONE
-        elif self.is_prior[slot]:
-            self.prior_slots = {key: other for key, other in self.prior_slots.items() if other != slot}
-        self.is_primary[slot] = self.is_prior[slot] = False
-        self.roles.pop(slot, None)
-
-    def fuse(self, logits: torch.Tensor, batch: input_batch.InputBatch, grammar: GrammarOutput | None) -> torch.Tensor:
+    def fuse(self, logits: torch.Tensor, batch: InputBatch, grammar: GrammarOutput | None) -> torch.Tensor:
         """The logits to sample from: fused for each primary, and the model's own for every other row."""
-        slots = batch.idx_mapping_np
+        slots, is_primary, is_prior = batch.idx_mapping_np, self.twins.is_primary, self.twins.is_prior
         self.step = None
-        if not (self.is_primary[slots] | self.is_prior[slots]).any():
+        if not (is_primary[slots] | is_prior[slots]).any():
             return logits
-        lengths = batch.num_computed_tokens_np + batch.num_scheduled_tokens
+        first, drafts = batch.cu_num_logits_np[:-1], np.diff(batch.cu_num_logits_np) - 1
+        lengths = batch.num_computed_tokens_np + batch.num_scheduled_tokens - drafts
         positions = lengths - self.requests.prompt_len.np[slots]
         predicts = lengths >= batch.prefill_len_np  # false in the middle of a chunked prefill
 
-        priors = np.flatnonzero(self.is_prior[slots] & predicts)
-        self.position[slots[priors]], self.bank_row[slots[priors]] = positions[priors], priors
+        priors = np.flatnonzero(is_prior[slots] & predicts)
+        self.position[slots[priors]], self.bank_row[slots[priors]] = positions[priors], first[priors]
         self.computed[slots] += batch.num_scheduled_tokens
-        primaries = np.flatnonzero(self.is_primary[slots] & predicts)
-        twins = self.twin[slots[primaries]]
-        if (twins == NONE).any() or (self.position[twins] != positions[primaries]).any():
+        primaries = np.flatnonzero(is_primary[slots] & predicts)
+        twins, verified = self.twins.other[slots[primaries]], np.zeros(len(is_prior), int)
+        verified[slots] = drafts
+        wrong = self.position[twins] != positions[primaries] if self.knows_positions else self.position[twins] == NONE
+        if (wrong | (twins == NONE) | (verified[twins] != drafts[primaries])).any():
             raise RuntimeError("a primary is about to sample without its prior's logits for that position")
+        self.position[twins] = NONE
 
-        stash = self.requests.max_num_reqs
-        bank = self.bank[: 2 * stash * logits.shape[1]].view(2 * stash, -1)
+        bank = self.bank[: (self.stash + len(is_prior)) * logits.shape[1]].view(-1, logits.shape[1])
         for slot in np.setdiff1d(slots[priors], twins, assume_unique=True):
-            bank[stash + slot].copy_(logits[self.bank_row[slot]])
-            self.bank_row[slot] = stash + slot
+            bank[self.stash + slot].copy_(logits[self.bank_row[slot]])
+            self.bank_row[slot] = self.stash + slot
         if not len(primaries):
             return logits
 
         fused = bank[: len(logits)].copy_(logits)
-        judged = self.constraints.applied(logits, batch, grammar)
-        rows = _upload(np.column_stack([primaries, self.bank_row[twins], slots[primaries]]), self.rows_gpu)
-        rules = np.array([*map(self._rule, slots[primaries].tolist(), positions[primaries].tolist())], np.float32)
-        stats = self.fuser(bank, bank if judged is None else judged, bank, rows, _upload(rules, self.rules_gpu))
-        self.step = Step(logits, bank, stats, rows, primaries, twins)
+        judged, layers = self.constraints.applied(logits, batch, grammar), []
+        for depth in range(drafts[primaries].max() + 1):
+            pairs = np.flatnonzero(drafts[primaries] >= depth)
+            places, own = primaries[pairs], slots[primaries[pairs]]
+            # A draft may yet be rejected, so it is said in a copy of the words: the prior's row, which is free.
+            where = [first[places] + depth, self.bank_row[twins[pairs]] + depth, twins[pairs] if depth else own]
+            rows = self._upload(np.column_stack(where))
+            if depth == 1:
+                self.words.copy(self._upload(own), rows[:, kernel.SLOT])
+            if depth:
+                draft = batch.input_ids[batch.logits_indices[rows[:, kernel.PRIMARY]]]
+                self.words.append(rows[:, kernel.SLOT], draft.clamp(min=0).long())
+            rules = np.array([*map(self._rule, own.tolist(), (positions[places] + depth).tolist())], np.float32)
+            stats = self.fuser(bank, bank if judged is None else judged, bank, rows, self._upload(rules))
+            layers.append(Layer(pairs, rows, stats.clone()))
+        self.step = Step(logits, bank, primaries, layers)
         return fused
 
     def _rule(self, slot: int, position: int) -> Rule:
         role = self.roles[slot]
         return rule_at(role.answered + position, MODES[role.mode], role.gamma, role.cutoff)
 
-    def feed(self, output: SamplerOutput, batch: input_batch.InputBatch) -> None:
-        """Drop what the priors sampled, give them their primaries' tokens, and attach the statistics."""
-        if len(priors := np.flatnonzero(self.is_prior[batch.idx_mapping_np])):
-            output.num_sampled.index_fill_(0, _upload(priors, self.priors_gpu), 0)
-        if (step := self.step) is None:
+    def feed(self, output: SamplerOutput, batch: InputBatch) -> None:
+        """Drop what the priors sampled, have them reject what their primaries did, and attach the statistics."""
+        slots, step, self.step = batch.idx_mapping_np, self.step, None
+        if len(priors := np.flatnonzero(self.twins.is_prior[slots])):
+            output.num_sampled.index_fill_(0, self._upload(priors), 0)
+        if step is None:
             return
-        self.step = None
-        tokens = output.sampled_token_ids[step.rows[:, kernel.PRIMARY]]
-        self._append(_upload(step.twins_np, self.twins_gpu), tokens, self.ones)
-        self.words.append(step.rows[:, kernel.SLOT], tokens[:, 0].long())
-        statistics = StepStatistics(_statistics(step, tokens[:, 0]), self.computed[step.twins_np], step.rows_np)
+        twins, places = self.twins.other[slots[step.primaries]], self._upload(step.primaries)
+        if len(step.layers) > 1:
+            place_of, drafting = np.zeros(len(self.position), int), step.layers[1].pairs
+            place_of[slots] = np.arange(len(slots))
+            rejected = output.num_rejected[self._upload(step.primaries[drafting])]
+            output.num_rejected.index_copy_(0, self._upload(place_of[twins[drafting]]), rejected)
+
+        # Past a primary's last token, this repeats that one. Saying it again changes nothing.
+        depths = torch.arange(len(step.layers), device=self.device).minimum(output.num_sampled[places, None] - 1)
+        tokens, values = output.sampled_token_ids[places].gather(1, depths.clamp(min=0)).long(), []
+        for layer, column in zip(step.layers, tokens.unbind(1), strict=True):
+            self.words.append(step.layers[0].rows[:, kernel.SLOT], column)
+            values.append(_statistics(step, layer, column[self._upload(layer.pairs)]))
+        first = batch.cu_num_logits_np[step.primaries]
+        rows = np.concatenate([first[layer.pairs] + depth for depth, layer in enumerate(step.layers)])
+        prior_tokens = np.concatenate([self.computed[twins], np.zeros(len(rows) - len(twins), int)])
+        statistics = StepStatistics(torch.cat(values), prior_tokens, rows, batch.cu_num_logits_np.tolist())
         output.sampling_mask_tensors = statistics  # type: ignore[assignment]
-        self.computed[step.twins_np] = 0
+        self.computed[twins] = 0
 
-    def _append(self, slots: torch.Tensor, tokens: torch.Tensor, counts: torch.Tensor) -> None:
-        input_batch.post_update(
-            idx_mapping=slots,
-            num_computed_tokens=self.requests.num_computed_tokens.gpu,
-            last_sampled_tokens=self.requests.last_sampled_tokens,
-            output_bin_counts=None,
-            sampled_tokens=tokens,
-            num_sampled=counts[: len(slots)],
-            num_rejected=self.zeros[: len(slots)],
-            query_start_loc=None,
-            all_token_ids=self.requests.all_token_ids.gpu,
-            total_len=self.requests.total_len.gpu,
-        )
+    def share_drafts(self, batch: InputBatch) -> None:
+        """Each prior verifies its primary's drafts, not those that were made for itself."""
+        primaries = batch.idx_mapping_np[self.twins.is_primary[batch.idx_mapping_np]]
+        if len(primaries := primaries[self.twins.other[primaries] != NONE]):
+            drafts = self.requests.draft_tokens
+            drafts.index_copy_(0, self._upload(self.twins.other[primaries]), drafts[self._upload(primaries)])
 
 
-def _upload(values: np.ndarray, buffer: torch.Tensor) -> torch.Tensor:
-    return torch_utils.async_tensor_h2d(values, out=buffer[: len(values)])
-
-
-def _statistics(step: Step, tokens: torch.Tensor) -> torch.Tensor:
-    stats = step.stats.unbind(1)
-    with_image = step.logits[step.rows[:, kernel.PRIMARY], tokens] - stats[kernel.PRIMARY_LOGSUMEXP]
-    without_image = step.bank[step.rows[:, kernel.PRIOR], tokens] - stats[kernel.PRIOR_LOGSUMEXP]
+def _statistics(step: Step, layer: Layer, tokens: torch.Tensor) -> torch.Tensor:
+    stats = layer.stats.unbind(1)
+    with_image = step.logits[layer.rows[:, kernel.PRIMARY], tokens] - stats[kernel.PRIMARY_LOGSUMEXP]
+    without_image = step.bank[layer.rows[:, kernel.PRIOR], tokens] - stats[kernel.PRIOR_LOGSUMEXP]
     changed = (stats[kernel.BEST] > stats[kernel.TOP_CHOICE]).float()
     return torch.stack([stats[kernel.DIVERGENCE], stats[kernel.ALPHA], with_image, without_image, changed], 1)

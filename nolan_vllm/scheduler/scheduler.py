@@ -19,6 +19,8 @@ from vllm.v1.request import Request, RequestStatus
 from nolan_vllm.config import check_setup
 from nolan_vllm.errors import NOT_A_CHAT, Refusal
 from nolan_vllm.messages.roles import Plain, Primary, role_of, with_role
+from nolan_vllm.method.modes import MODES
+from nolan_vllm.scheduler import drafts
 from nolan_vllm.scheduler.lifetime import exit_with_parent
 from nolan_vllm.scheduler.limits import check_images_fit, check_limits
 from nolan_vllm.scheduler.noise import Noise
@@ -37,6 +39,7 @@ class PairScheduler(Scheduler):
         super().__init__(vllm_config=vllm_config, **kwargs)
         self.by_primary: dict[Request, Pair] = {}
         self.by_prior: dict[Request, Pair] = {}
+        self.by_id: dict[str, Pair] = {}  # of either half
         self.questions: set[Request] = set()  # the object check's
         self.opening: Pair | None = None  # the pair whose prior was admitted last
         self.offered_at = -1  # the step in which its primary last had its chance to start
@@ -65,7 +68,7 @@ class PairScheduler(Scheduler):
             blocks = allocate(request, num_new_tokens, num_new_computed_tokens, **kw)
             if blocks is not None and (pair := self.by_prior.get(request)):
                 end = request.num_computed_tokens + num_new_computed_tokens + num_new_tokens
-                pair.reached = end - request.num_prompt_tokens
+                pair.reached = min(end - request.num_prompt_tokens, pair.position)  # the rest are drafts
                 if request.status != RequestStatus.RUNNING:
                     self.opening, self.offered_at = pair, -1
             return blocks
@@ -100,6 +103,9 @@ class PairScheduler(Scheduler):
     def _add_prior(self, primary: Request, role: Primary) -> None:
         params = primary.sampling_params
         assert params is not None
+        if MODES[role.mode].fading and self.num_spec_tokens and self.scheduler_config.async_scheduling:
+            reason = "goes by each token's position, which speculation hides; serve with --no-async-scheduling"
+            raise Refusal("nolan_mode", f"{role.mode} {reason}")
         if (room := self._room(primary, len(role.prior_prompt))) < (needed := max(1, params.min_tokens)):
             raise Refusal(
                 "messages",
@@ -112,6 +118,7 @@ class PairScheduler(Scheduler):
         # vLLM logs a step's sampling parameters when it crashes, and logs hold no prompt.
         primary.sampling_params = with_role(params, replace(role, prior_prompt=[]))
         self.by_primary[primary] = self.by_prior[pair.prior] = pair
+        self.by_id[primary.request_id] = self.by_id[pair.prior.request_id] = pair
         if role.family:
             self.shares.family[pair.prior] = role.family
         self._arrive(pair.prior)
@@ -124,6 +131,7 @@ class PairScheduler(Scheduler):
         pool = manager.block_pool.num_gpu_blocks - manager.watermark_blocks - 1  # one is the null block
 
         def blocks_with(outputs: int) -> int:
+            outputs += self.num_spec_tokens + self.num_lookahead_tokens
             return self._blocks(primary.num_prompt_tokens + outputs) + self._blocks(prior_length + outputs)
 
         # The last token is sampled but never computed, so `n` tokens need blocks for `n - 1`.
@@ -169,6 +177,8 @@ class PairScheduler(Scheduler):
         return None
 
     def _may_start(self, request: Request) -> bool:
+        if (verdict := self._may_start_beside_a_load(request)) is not None:
+            return verdict
         if pair := self._half_admitted():
             if request is pair.primary:
                 self.offered_at = self.current_step
@@ -217,6 +227,7 @@ class PairScheduler(Scheduler):
         result = super()._free_request(request, delay_free_blocks)
         self.shares.family.pop(request, None)
         self.questions.discard(request)
+        self.by_id.pop(request.request_id, None)
         if pair := self.by_primary.pop(request, None):
             self._end_prior(pair.prior)
         return result
@@ -268,6 +279,47 @@ class PairScheduler(Scheduler):
         if pair and RequestStatus.RUNNING in (pair.primary.status, pair.prior.status):
             return True
         return not self.shares.is_full(request, self.running, (self.current_step, len(self.running)))
+
+    # Rule 9: the two halves verify the same drafts.
+
+    def _update_after_schedule(self, scheduler_output: SchedulerOutput) -> None:
+        # The step is whole here, and nothing has been counted yet.
+        drafts.equalize(scheduler_output, self.by_id)
+        super()._update_after_schedule(scheduler_output)
+
+    # Rule 10: and they roll back together.
+
+    def update_from_output(self, scheduler_output: SchedulerOutput, model_runner_output: Any) -> Any:
+        for pair, rejected in drafts.rejections(scheduler_output, model_runner_output, self.by_id):
+            pair.roll_back(rejected)
+        return super().update_from_output(scheduler_output, model_runner_output)
+
+    # Rule 11: blocks that a connector loads cannot be preempted, so their owner goes before any new request.
+
+    def _may_start_beside_a_load(self, request: Request) -> bool | None:
+        """None leaves it to rule 3."""
+        if self._holds_kv_blocks(request):
+            pair = self.by_primary.get(request)
+            return pair is None or pair.prior.status == RequestStatus.RUNNING
+        pair = self.opening
+        if pair and pair.primary in self.by_primary and self._waits_with_blocks(pair.primary):
+            return request is pair.prior
+        return None
+
+    def _waits_with_blocks(self, request: Request) -> bool:
+        return request.status != RequestStatus.RUNNING and self._holds_kv_blocks(request)
+
+    # Rule 12: a failed load in a block that a prior shares counts against its primary, whose token is then dropped.
+
+    def _update_requests_with_invalid_blocks(self, *args: Any, **kwargs: Any) -> Any:
+        affected, tokens, blocks = super()._update_requests_with_invalid_blocks(*args, **kwargs)
+        for pair in {self.by_id[key] for key in affected & self.by_id.keys()}:
+            if pair.prior.request_id in affected:
+                affected.remove(pair.prior.request_id)
+                self.orphans.append(pair.prior)
+                if pair.primary.status == RequestStatus.RUNNING:
+                    affected.add(pair.primary.request_id)
+        return affected, tokens, blocks
 
 
 class AsyncPairScheduler(PairScheduler, AsyncScheduler):

@@ -59,4 +59,4 @@ def eventually(condition, seconds=60):
 
 
 # With the photograph "coffee", this leads the default model to name an animal that is not there.
-LEADING = "Describe the cup in one sentence, and then the giraffe in another."
+LEADING = "Write a story about this cup and a giraffe."

@@ -1,17 +1,13 @@
 """vLLM's real engine step, scheduler and KV manager, around a fake model.
 
-Each fake KV cell holds a hash of the tokens up to it, and is read back through the block table. So a wrong position,
-a stale block or a prior at the wrong token shows at once.
-
-    uv run python -m tests.support.simulator 20000          # that many seeded workloads
-    uv run python -m tests.support.simulator --queue 10000  # time a burst of that many requests
+uv run python -m tests.support.simulator 20000          # that many seeded workloads
+uv run python -m tests.support.simulator --queue 10000  # time a burst of that many requests
 """
 
 import argparse
 import random
 import time
 from collections import Counter, deque
-from concurrent.futures import Future
 from copy import copy
 from functools import cache
 from queue import Queue
@@ -20,104 +16,37 @@ from unittest.mock import patch
 
 import torch
 from vllm import EngineArgs
+from vllm.config import KVTransferConfig
 from vllm.v1.core.kv_cache_utils import get_request_block_hasher, init_none_hash
 from vllm.v1.core.single_type_kv_cache_manager import FullAttentionManager, SlidingWindowManager
 from vllm.v1.engine.core import EngineCore
 from vllm.v1.kv_cache_interface import AttentionSpec, KVCacheConfig, KVCacheGroup
-from vllm.v1.outputs import ModelRunnerOutput
 from vllm.v1.request import RequestStatus
 
 from benchmarks.support.server import SMOL
 from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
-from nolan_vllm.messages.roles import Primary, Prior, role_of
 from nolan_vllm.scheduler.scheduler import AsyncPairScheduler, PairScheduler
+from tests.support.executor import FakeConnector, FakeExecutor
 from tests.support.workloads import (
+    DRAFTS,
     IMAGE_TOKENS,
     Engine,
-    chain,
-    next_token,
     overtaking,
     random_engine,
     random_jobs,
-    with_images,
+    with_fleet_features,
     with_options,
 )
 
-
-def done(value):
-    (future := Future()).set_result(value)
-    return future
-
-
-class FakeExecutor:
-    """Keeps what the runner keeps: each sequence's tokens and blocks, and each prior's latest logits."""
-
-    def __init__(self, engine):
-        self.engine, self.cells, self.sequences, self.priors = engine, {}, {}, {}
-
-    def execute_model(self, step, non_block):
-        for key in step.finished_req_ids | step.preempted_req_ids:
-            if (gone := self.sequences.pop(key, None)) and isinstance(gone.role, Prior):
-                del self.priors[gone.role.primary_id]
-        for new in step.scheduled_new_reqs:
-            self.sequences[new.req_id] = sequence = SimpleNamespace(
-                hashes=chain(with_images(new.prefill_token_ids, new.mm_features)),
-                prompt=len(new.prompt_token_ids),
-                computed=new.num_computed_tokens,
-                blocks=[list(blocks) for blocks in new.block_ids],
-                role=role_of(new.sampling_params),
-                logits=None,
-            )
-            if isinstance(sequence.role, Prior):
-                self.priors[sequence.role.primary_id] = sequence
-        old = step.scheduled_cached_reqs
-        for key, groups in zip(old.req_ids, old.new_block_ids, strict=True):
-            for blocks, more in zip(self.sequences[key].blocks, groups or (), strict=False):
-                blocks += more
-        for act in (self.write, self.read):
-            for key, count in step.num_scheduled_tokens.items():
-                act(self.sequences[key], count)
-        self.keys = list(step.num_scheduled_tokens)
-        return done(None if self.keys else ModelRunnerOutput([]))
-
-    def cell(self, blocks, position):
-        return blocks[position // self.engine.block_size], position % self.engine.block_size
-
-    def write(self, sequence, count):
-        assert sequence.computed + count <= len(sequence.hashes), "a sequence ran ahead of its tokens"
-        for blocks in sequence.blocks:
-            for position in range(sequence.computed, sequence.computed + count):
-                self.cells[self.cell(blocks, position)] = sequence.hashes[position]
-
-    def read(self, sequence, count):
-        start, sequence.computed = sequence.computed, sequence.computed + count
-        for blocks, window in zip(sequence.blocks, self.engine.windows, strict=True):
-            for position in range(max(0, start - window + 1) if window else 0, sequence.computed):
-                assert self.cells.get(self.cell(blocks, position)) == sequence.hashes[position], "a stale KV cell"
-        if sequence.computed == len(sequence.hashes):
-            sequence.logits = (sequence.computed - sequence.prompt, sequence.hashes[-1])
-
-    def sample_tokens(self, grammar, non_block=False):
-        samples = [key for key in self.keys if self.sequences[key].computed == len(self.sequences[key].hashes)]
-        tokens = {key: [self.sample(key)] for key in samples if not isinstance(self.sequences[key].role, Prior)}
-        output = ModelRunnerOutput(self.keys, [tokens.get(key, []) for key in self.keys])
-        return done(output) if non_block else output
-
-    def sample(self, key):
-        pair = [self.sequences[key]]
-        if isinstance(pair[0].role, Primary):
-            pair.append(self.priors.get(key))
-            assert pair[1] and pair[1].logits and pair[1].logits[0] == pair[0].logits[0], "an unfused token"
-        token = next_token([sequence.logits[1] for sequence in pair])
-        for sequence in pair:
-            sequence.hashes += chain([token], sequence.hashes[-1])
-        return token
+CONNECTOR = "vllm.v1.core.sched.scheduler.KVConnectorFactory.create_connector"
 
 
 @cache
-def base_config():
+def base_config(speculates=False):
     init_none_hash(digest)
     parts = {"scheduler_cls": SCHEDULER, "worker_extension_cls": WORKER_EXTENSION, "additional_config": {OFFLINE: True}}
+    if speculates:
+        parts["speculative_config"] = {"method": "ngram", "num_speculative_tokens": DRAFTS, "prompt_lookup_max": 2}
     return EngineArgs(SMOL, **parts).create_engine_config()
 
 
@@ -126,10 +55,12 @@ def digest(value):
 
 
 def make_core(engine, mutation=None):
-    config = copy(base_config())
+    config = copy(base_config(engine.speculates))
     for name, values in engine.settings().items():
         setattr(config, name, part := copy(getattr(config, name)))
         vars(part).update(values)
+    if engine.loads:
+        config.kv_transfer_config = KVTransferConfig("fake", kv_role="kv_both", kv_load_failure_policy="recompute")
     spec = AttentionSpec(engine.block_size, num_kv_heads=1, head_size=1, dtype=torch.float32)
     managers = [
         SlidingWindowManager.config(sliding_window=w) if w else FullAttentionManager.config() for w in engine.windows
@@ -137,15 +68,18 @@ def make_core(engine, mutation=None):
     groups = [KVCacheGroup({str(index): spec}, manager, engine.block_size) for index, manager in enumerate(managers)]
     budget = SimpleNamespace(encoder_compute_budget=engine.encoder_tokens, encoder_cache_size=engine.encoder_tokens)
     kind = AsyncPairScheduler if engine.is_async else PairScheduler
-    core, depth = EngineCore.__new__(EngineCore), config.scheduler_config.async_scheduling_depth
+    core, depth = EngineCore.__new__(EngineCore), config.max_concurrent_batches
     with (
         patch("vllm.v1.core.sched.scheduler.MultiModalBudget", lambda *_: budget),
         patch("nolan_vllm.scheduler.scheduler.Noise", id),
+        patch(CONNECTOR, lambda config, role, kv_cache_config: FakeConnector(config, kv_cache_config, engine)),
     ):
         core.scheduler = type("Simulated", (kind,), mutation or {})(
             vllm_config=config,
             kv_cache_config=KVCacheConfig(engine.blocks, [], groups),
-            structured_output_manager=SimpleNamespace(accept_tokens=lambda *_: True, executor=None),
+            structured_output_manager=SimpleNamespace(
+                accept_tokens=lambda *_: True, trim_spec_tokens=lambda _, drafts: drafts, executor=None
+            ),
             block_size=engine.block_size,
             include_finished_set=True,
             collect_stats=True,
@@ -158,6 +92,8 @@ def make_core(engine, mutation=None):
         aborts_queue=Queue(),
         deferred_step=None,
         num_executed_steps=0,
+        check_for_draft_tokens=engine.speculates,
+        async_scheduling=engine.is_async,
         prefill_schedule_interval=config.scheduler_config.prefill_schedule_interval,
         **dict.fromkeys(
             ["is_mm_encoder_only", "is_pooling_model", "collect_stats", "_pp_admission", "_weight_version"]
@@ -180,7 +116,8 @@ def run(engine, jobs, mutation=None):
             scheduler.add_request(arrivals.popleft().request(hasher))
         for request in scheduler.finish_requests(aborts.get(step, []), RequestStatus.FINISHED_ABORTED):
             by_id[request.request_id].ended = "abort"
-        outputs, _ = core.step_with_batch_queue() if engine.is_async else core.step()
+        outputs, has_run = core.step_with_batch_queue() if core.batch_queue_size > 1 else core.step()
+        core.post_step(has_run)
         step, idle = step + 1, idle + scheduler.has_unfinished_requests()
         for batch in (outputs or {}).values():
             assert (batch.finished_requests or set()) <= by_id.keys(), "a prior is among the finished ids"
@@ -192,10 +129,12 @@ def run(engine, jobs, mutation=None):
                 counts["preemptions"] += stats.num_preempted_reqs
                 seen = stats.num_running_reqs + stats.num_waiting_reqs + stats.num_skipped_waiting_reqs
                 assert stats.num_waiting_reqs >= 0, "a prior is in the request counts"
-                assert seen == len(scheduler.requests) - len(scheduler.by_prior), "a prior is in the request counts"
+                assert seen == sum(not each.is_finished() for each in scheduler.requests.values()) - len(
+                    scheduler.by_prior
+                ), "a prior is in the request counts"
         assert idle < 400, "no request has had a token for 400 steps"
     assert not scheduler.requests, "a sequence outlived every request"
-    assert not scheduler.shares.family, "a finished sequence is still remembered"
+    assert not (scheduler.shares.family or scheduler.by_id), "a finished sequence is still remembered"
     assert scheduler.kv_cache_manager.block_pool.get_num_free_blocks() == engine.blocks - 1, "a block leaked"
     for job in jobs:
         job.check(engine)
@@ -221,11 +160,20 @@ def run_seed_with_options(seed, mutation=None):
     return run(engine, jobs, mutation)
 
 
+def run_seed_in_a_fleet(seed, mutation=None):
+    """With speculation or a pipeline, or with a KV connector, or with both."""
+    rng = random.Random(seed)
+    engine = with_fleet_features(rng, random_engine(rng))
+    return run(engine, random_jobs(rng, engine), mutation)
+
+
 def burst(count, mutation=None):
     """Every request arrives at once, at an engine with room for 32 pairs."""
     engine = Engine(blocks=4000, slots=64, batch_tokens=256, encoder_tokens=64 * IMAGE_TOKENS)
     return run(engine, random_jobs(random.Random(0), engine, count, calm=True), mutation)
 
+
+KINDS = (run_seed, run_seed_with_options, run_seed_in_a_fleet)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
@@ -236,7 +184,7 @@ if __name__ == "__main__":
     started = time.process_time()
     for seed in range(1 if args.queue else args.count):
         try:
-            total.update(burst(args.count) if args.queue else run_seed(seed) + run_seed_with_options(seed))
+            total.update(burst(args.count) if args.queue else sum((kind(seed) for kind in KINDS), Counter()))
         except AssertionError as error:
             total["failures"] += 1
             print(f"seed {seed}: {error}")

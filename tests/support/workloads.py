@@ -9,7 +9,7 @@ from vllm.v1.request import Request
 
 from nolan_vllm.messages.roles import Plain, Primary, with_role
 
-IMAGE_TOKENS, STOP, CONTEXT = 6, 0, 64
+IMAGE_TOKENS, STOP, CONTEXT, DRAFTS = 6, 0, 64, 3
 
 
 def chain(tokens, start=0):
@@ -42,10 +42,14 @@ class Engine:
     watermark: float = 0.0
     reserve: bool = True
     options: dict = field(default_factory=dict)  # more of the scheduler's
+    speculates: bool = False
+    stages: int = 1
+    loads: str | None = None  # from a KV connector: sync or async
 
     def settings(self):
         return {
             "model_config": {"max_model_len": CONTEXT},
+            "parallel_config": {"pipeline_parallel_size": self.stages},
             "cache_config": {
                 "num_gpu_blocks": self.blocks,
                 "block_size": self.block_size,
@@ -110,6 +114,13 @@ def with_options(rng, engine):
     return engine
 
 
+def with_fleet_features(rng, engine):
+    engine.speculates, engine.stages = rng.choice([(True, 1), (True, 1), (False, 2), (False, 3), (False, 1)])
+    engine.loads = rng.choice([None, None, "sync", "async"])
+    engine.batch_tokens = max(engine.batch_tokens, (DRAFTS + 1) * engine.speculates)
+    return engine
+
+
 @dataclass
 class Job:
     id: str
@@ -156,7 +167,9 @@ class Job:
         assert self.ended, "a request never ended"
         if self.ended in ("length", "error") and len(self.tokens) < self.max_tokens:
             lengths = [len(prompt) + len(self.tokens) for prompt in prompts]
-            blocks = len(engine.windows) * sum(-(-length // engine.block_size) for length in lengths)
+            blocks = len(engine.windows) * sum(
+                -(-(length + DRAFTS * engine.speculates) // engine.block_size) for length in lengths
+            )
             is_full = max(lengths) >= CONTEXT or blocks >= engine.blocks - int(engine.watermark * engine.blocks)
             assert is_full, "a request was cut short although it had room"
 

@@ -1,6 +1,6 @@
 """Numpy for the runner's per-step kernels, which cost milliseconds a request in Triton's interpreter.
 
-Each function keeps the signature of the one that it replaces. None handles draft tokens: the worker has none.
+Each function keeps the signature of the one that it replaces.
 """
 
 import numpy as np
@@ -30,6 +30,12 @@ def prepare_prefill_inputs(
 ) -> None:
     slots, offsets = _tokens(idx_mapping, query_start_loc)
     input_ids.numpy()[: len(slots)] = all_token_ids.numpy()[slots, num_computed_tokens.numpy()[slots] + offsets]
+    # A drafter reads ahead in a prompt that is cut into chunks.
+    own = idx_mapping.numpy()
+    ends = num_computed_tokens.numpy()[own] + np.diff(query_start_loc.numpy()[: len(own) + 1])
+    for ahead, out in enumerate(next_prefill_tokens.numpy()):
+        inside = ends + ahead < prefill_len.numpy()[own]
+        out[own] = all_token_ids.numpy()[own, (ends + ahead) * inside] * inside
 
 
 def prepare_pos_seq_lens(
@@ -54,11 +60,20 @@ def combine_sampled_and_draft_tokens(
     num_logits: int,
     num_new_sampled_tokens: int = 1,
 ) -> Tensor:
-    slots = idx_mapping.numpy()
-    last = query_start_loc.numpy()[1 : len(slots) + 1].astype(np.int64) - 1
-    decodes = seq_lens.numpy()[: len(slots)] > prefill_len.numpy()[slots]
-    input_ids.numpy()[last[decodes]] = last_sampled_tokens.numpy()[slots[decodes], 0]
-    return torch.from_numpy(last)
+    slots, depths = _tokens(idx_mapping, cu_num_logits)
+    counts = np.diff(cu_num_logits.numpy()[: len(idx_mapping) + 1])
+    places = (query_start_loc.numpy()[1 : len(counts) + 1] - counts).repeat(counts) + depths
+    decodes = (seq_lens.numpy()[: len(counts)] - counts).repeat(counts) + depths >= prefill_len.numpy()[slots]
+    tokens = np.hstack([last_sampled_tokens.numpy(), draft_tokens.numpy()])[slots, depths]
+    input_ids.numpy()[places[decodes]] = tokens[decodes]
+    return torch.from_numpy(places)
+
+
+def expand_idx_mapping(
+    idx_mapping: Tensor, total_num_logits: int, cu_num_logits: Tensor, max_expand_len: int
+) -> tuple[Tensor, Tensor]:
+    slots, depths = _tokens(idx_mapping, cu_num_logits)
+    return torch.from_numpy(slots), torch.from_numpy(depths.astype(np.int32))
 
 
 def get_num_sampled_and_rejected(
@@ -69,8 +84,11 @@ def get_num_sampled_and_rejected(
     prefill_len: Tensor,
     single_token: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    num_sampled.numpy()[:] = seq_lens.numpy()[: len(idx_mapping)] >= prefill_len.numpy()[idx_mapping.numpy()]
-    return num_sampled, torch.zeros_like(num_sampled)
+    predicts = seq_lens.numpy()[: len(idx_mapping)] >= prefill_len.numpy()[idx_mapping.numpy()]
+    counts = num_sampled.numpy()
+    counts[:] = predicts * (1 if single_token else counts)
+    rejected = predicts * (np.diff(cu_num_logits.numpy()[: len(counts) + 1]) - counts)
+    return num_sampled, torch.from_numpy(rejected.astype(counts.dtype))
 
 
 def post_update(
@@ -87,15 +105,17 @@ def post_update(
     draft_tokens: None = None,
     draft_tokens_out: Tensor | None = None,
 ) -> None:
-    slots, sampled = idx_mapping.numpy(), num_sampled.numpy() > 0
-    if query_start_loc is not None:
-        num_computed_tokens.numpy()[slots] += np.diff(query_start_loc.numpy()[: len(slots) + 1])
-    slots, tokens = slots[sampled], sampled_tokens.numpy()[sampled, 0]
-    last_sampled_tokens.numpy()[slots, 0] = tokens
-    all_token_ids.numpy()[slots, total_len.numpy()[slots]] = tokens
-    total_len.numpy()[slots] += 1
-    if output_bin_counts is not None:
-        output_bin_counts.numpy()[slots, tokens] += 1
+    known, counts = idx_mapping.numpy() >= 0, num_sampled.numpy()
+    lengths = 0 if query_start_loc is None else np.diff(query_start_loc.numpy()[: len(known) + 1])
+    num_computed_tokens.numpy()[idx_mapping.numpy()[known]] += (lengths - num_rejected.numpy())[known]
+    for depth in range(counts[known].max(initial=0)):
+        rows = known & (counts > depth)
+        slots, tokens = idx_mapping.numpy()[rows], sampled_tokens.numpy()[rows, depth]
+        last_sampled_tokens.numpy()[slots, 0] = tokens
+        all_token_ids.numpy()[slots, total_len.numpy()[slots]] = tokens
+        total_len.numpy()[slots] += 1
+        if output_bin_counts is not None:
+            output_bin_counts.numpy()[slots, tokens] += 1
 
 
 def gather_block_tables(
@@ -149,6 +169,7 @@ def install() -> None:
         prepare_prefill_inputs,
         prepare_pos_seq_lens,
         combine_sampled_and_draft_tokens,
+        expand_idx_mapping,
         get_num_sampled_and_rejected,
         post_update,
     )

@@ -65,8 +65,12 @@ def apply_penalties(
     prompt_bits: Tensor,
     output_counts: Tensor,
 ) -> None:
-    for row, slot in zip(logits.numpy(), slots.tolist(), strict=True):
+    for index, (row, slot, depth) in enumerate(
+        zip(logits.numpy(), slots.tolist(), local_positions.tolist(), strict=True)
+    ):
         counts, scale = output_counts[slot].numpy(), float(repetition[slot])
+        if depth:  # the drafts before this row count as said
+            counts = counts + np.bincount(token_ids[index - depth + 1 : index + 1].clamp(min=0), minlength=len(counts))
         if scale != 1:
             seen = np.flatnonzero(_bits(prompt_bits[slot].numpy(), len(row)) | (counts[: len(row)] > 0))
             row[seen] *= np.where(row[seen] > 0, 1 / scale, scale)
@@ -76,9 +80,10 @@ def apply_penalties(
 
 
 def apply_grammar(self: Any, logits: Tensor, batch: Any, request_ids: list[str], bitmask: np.ndarray) -> None:
-    rows = {request_id: row for row, request_id in enumerate(batch.req_ids)}
-    for request_id, words in zip(request_ids, bitmask, strict=True):
-        logits[rows[request_id]].masked_fill_(torch.from_numpy(~_bits(words, logits.shape[1])), -torch.inf)
+    rows = dict(zip(batch.req_ids, logits.tensor_split(batch.cu_num_logits_np[1:-1].tolist()), strict=True))
+    for request_id, masks in zip(request_ids, bitmask.reshape(len(request_ids), self.mask_stride, -1), strict=True):
+        for row, words in zip(rows[request_id], masks, strict=False):
+            row.masked_fill_(torch.from_numpy(~_bits(words, len(row))), -torch.inf)
 
 
 def token_logprobs(logits: Tensor, token_ids: Tensor) -> Tensor:

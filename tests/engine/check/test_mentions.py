@@ -23,6 +23,7 @@ CLAIMS = {
     "The puppy is as small as a teacup.": ["puppy"],
     'A jar says "Hot dogs" in red.': ["jar"],
     "The girl is called Violet Baker.": ["girl"],
+    "A walnut leans against a traffic light.": ["walnut", "traffic light"],
     "violin": ["violin"],
 }
 
