@@ -27,6 +27,8 @@ RUN printf 'vllm\ntorch\n' > /src/in-the-base.txt \
     && install -d -o 2000 -g 0 -m 775 /cache
 
 ENV HOME=/home/vllm USER=vllm HF_HOME=/cache
+# What is compiled at the first start is kept beside the models.
+ENV VLLM_CACHE_ROOT=/cache/vllm TRITON_CACHE_DIR=/cache/triton NUMBA_CACHE_DIR=/cache/numba
 USER 2000:0
 WORKDIR /home/vllm
 VOLUME /cache

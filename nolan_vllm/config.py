@@ -27,6 +27,9 @@ def missing_parts(config: VllmConfig) -> list[str]:
 def refused_options(config: VllmConfig) -> list[str]:
     parallel, scheduler, model = config.parallel_config, config.scheduler_config, config.model_config
     options = {
+        "over two pipeline stages without --async-scheduling, as a token could be used before it has arrived": (
+            parallel.pipeline_parallel_size > 2 and not scheduler.async_scheduling
+        ),
         "context parallelism (--decode-context-parallel-size)": parallel.decode_context_parallel_size > 1,
         "context parallelism (--prefill-context-parallel-size)": parallel.prefill_context_parallel_size > 1,
         "batch-sharded sampling (--enable-batch-sharded-sampling)": parallel.enable_batch_sharded_sampling,

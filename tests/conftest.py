@@ -5,6 +5,9 @@ import os
 if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 4)))  # before torch reads it
 
+# On a GPU: look for one without starting CUDA, which a later fork would break, and keep float32 from becoming TF32.
+os.environ.update(PYTORCH_NVML_BASED_CUDA_CHECK="1", TRITON_F32_DEFAULT="ieee", NVIDIA_TF32_OVERRIDE="0")
+
 import pytest
 import torch
 from hypothesis import settings
@@ -22,7 +25,8 @@ settings.load_profile("seeded")
 # The references run in float32 with one tile an image. These are the defaults without a GPU.
 LIKE_THE_REFERENCE = ("--dtype", "float32", "--mm-processor-kwargs", '{"do_image_splitting": false}')
 MANY_SERVERS = ("test_tokens.py", "test_launch.py", "test_fleet.py")
-SMALL_ON_A_GPU = ("--gpu-memory-utilization", "0.2") if torch.cuda.is_available() else ()
+# Servers that start together would count each other's memory.
+SMALL_ON_A_GPU = ("--gpu-memory-utilization", "0.1", "--kv-cache-memory-bytes", "2G") * torch.cuda.is_available()
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -63,7 +67,8 @@ def tiny(tiny_model, tiny_lora):
     """The tiny model under `nolan serve`, with a LoRA adapter named `adapter` and a tool parser."""
     tools = ("--enable-auto-tool-choice", "--tool-call-parser", "hermes")
     lora = ("--enable-lora", "--max-lora-rank", "8", "--lora-modules", f"adapter={tiny_lora[0]}")
-    with start(tiny_model, *tools, *lora, env={"VLLM_ENABLE_RESPONSES_API_STORE": "1"}) as server:
+    lora *= not torch.cuda.is_available()  # vLLM's LoRA kernels for a GPU refuse float32
+    with start(tiny_model, *tools, *lora) as server:
         yield server
 
 

@@ -32,6 +32,7 @@ NOT_OBJECTS = _set("""image picture photo photograph shot frame scene scenery se
     standard content source landing core beginner local reserve lightweight graphic""")
 
 TOKEN = re.compile(r"[^\W\d_]+(?:['\u2019-][^\W\d_]+)*|\d+|[^\w\s*]")
+NT = r"n['\u2019]t"
 CLAUSE = r"(?:(?![;:]|\b(?:but|while|although|though|whereas|however|only|just|except)\b|, and (?:the|an?)\b).)"
 NOT_CLAIMED = re.compile(
     "|".join(
@@ -40,9 +41,10 @@ NOT_CLAIMED = re.compile(
             r'"[^"]*"?|\u201c[^\u201d]*|`[^`]*`?|(?<!\w)[\'\u2018].*?[\'\u2019](?!\w)',  # a quotation
             r"^>.*|\b(?:reads?|says?|written|text|words?)(?: is| are)?:.*",
             # A denial, after its object or before it.
-            rf"(?:^|(?<=[,;]))[^,;]*?(?:(?:\bnot|n['\u2019]t|nowhere)(?: to)?(?: be)? (?:visible|present|shown|seen|in the "
-            rf"(?:image|picture|photo))|\b(?:is|are) (?:absent|missing\b(?! an? )))|"
-            rf"(?:\b(?:no(?!,)|not(?! only)|none|never|neither|cannot|without|missing|lack\w*|absence)|n['\u2019]t)\b{CLAUSE}*",
+            rf"(?:^|(?<=[,;]))[^,;]*?(?:(?:\bnot|{NT}|nowhere)(?: to)?(?: be)? (?:visible|present|shown|seen|in the "
+            r"(?:image|picture|photo))|\b(?:is|are) (?:absent|missing\b(?! an? )))",
+            rf"(?:\b(?:no(?!,)|not(?! only)|none|never|neither|cannot|without|missing|lack\w*|absence)|{NT})\b"
+            rf"{CLAUSE}*",
             r"\b(?:at|to|towards?|facing|faces|from|than|for) the camera\b",  # the one that took the picture
             # A comparison or a supposition.
             r"\b(?:like an?|look\w* like|resembl\w+|similar to|reminiscent of|than an?|as(?! well) \w+ as|if|whether"

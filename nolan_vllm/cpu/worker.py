@@ -8,7 +8,7 @@ import torch
 # First, as it patches torch's streams and pinned memory for every import after it.
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from nolan_vllm.cpu import memory
+from nolan_vllm.cpu import memory, recurrent
 from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling, speculation
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
@@ -25,10 +25,9 @@ class InterpretedWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         memory.keep_freed()
         config = kwargs["vllm_config"]
+        recurrent.install()
         layers.install(not config.compilation_config.mode, config.model_config.quantization == "int8")
         sampling.install()
-        if config.speculative_config:
-            speculation.install()
         # vLLM gives each data-parallel rank a NUMA node of its own, and most machines have one.
         config.parallel_config.assigned_physical_gpu_ids = None
         super().__init__(*args, **kwargs)
@@ -43,7 +42,8 @@ class InterpretedWorker(CPUWorker):
 
     def take_draft_token_ids(self) -> Any:
         """A GPU verifies blind guesses for free, and a CPU does not. So only n-grams that were found are offered."""
-        if (drafts := super().take_draft_token_ids()) is not None:
+        # Under async scheduling a step's size is fixed before its drafts exist.
+        if (drafts := super().take_draft_token_ids()) is not None and not self.scheduler_config.async_scheduling:
             found = vars(self.model_runner.speculator).get("found", {})
             for request_id, tokens in zip(drafts.req_ids, drafts.draft_token_ids, strict=True):
                 del tokens[found.get(request_id, len(tokens)) :]
@@ -59,4 +59,6 @@ class InterpretedWorker(CPUWorker):
 class Worker(InterpretedWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         bookkeeping.install()
+        if kwargs["vllm_config"].speculative_config:
+            speculation.install()
         super().__init__(*args, **kwargs)

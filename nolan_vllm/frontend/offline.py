@@ -12,7 +12,7 @@ from nolan_vllm.check.batch import Check, check_all
 from nolan_vllm.check.questions import TEMPLATE_OPTIONS, Questions, sample_question
 from nolan_vllm.config import OFFLINE, SCHEDULER, WORKER_EXTENSION
 from nolan_vllm.errors import NO_FIX, Refusal, unpacked
-from nolan_vllm.frontend.fields import Fields
+from nolan_vllm.frontend.fields import Decoding, Fields
 from nolan_vllm.frontend.images.loader import FileBytes, Loader, install, source_of
 from nolan_vllm.frontend.probe import Render, probe
 from nolan_vllm.frontend.prompts import Pairer, Prompts
@@ -104,6 +104,11 @@ class LLM(vllm.LLM):
             for output in result.outputs:
                 output.nolan = reporter.report(output.index)  # type: ignore[attr-defined]
         return results
+
+    def prompts(self, messages: list[Any], decoding: Decoding) -> Prompts:
+        """The two prompts that a conversation would get."""
+        pixels = self._with_pixels(readable(messages), Loader(self.renderer))
+        return _now(self._pairer.prompts(pixels, decoding, self._render(), self.renderer.default_chat_tok_params))
 
     def _render(self, **options: Any) -> Render:
         async def render(messages: Any) -> Any:

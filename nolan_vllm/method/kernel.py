@@ -179,7 +179,7 @@ class Fuser:
             m, u = logits[primary].float(), logits[prior].float()
             constrained = None if judged is logits else judged[primary].float()
             fused, divergence, alpha = fuse(m, u, Rule(*rule), constrained, self.words.at(slot, len(m)))
-            torch.stack(
-                [divergence, alpha, m.logsumexp(0), u.logsumexp(0), fused.amax(), fused[m.numpy().argmax()]], out=stats
-            )
+            # The log of each sum, by the one kernel that is quick: `logsumexp` takes several times as long.
+            totals = (row.amax() - row.log_softmax(0).amax() for row in (m, u))
+            torch.stack([divergence, alpha, *totals, fused.amax(), fused[m.numpy().argmax()]], out=stats)
             out[primary] = fused

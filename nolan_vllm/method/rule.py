@@ -71,6 +71,8 @@ def fuse(m: Tensor, u: Tensor, rule: Rule, judged: Tensor | None = None, words: 
         assert words is not None
         # Only a word that is new to the conversation is questioned. Spelling, copying, numbers and syntax are not.
         alpha = alpha * (words.begins.gather(-1, top) & ~words.said.gather(-1, top))[..., 0]
+    if rule.floor and alpha.any():
+        assert words is not None
         # Past the floor, a word gains nothing from being rare to the prior. So words that are read keep their order.
         log_p = judged.log_softmax(-1)
         log_q = (u + (judged * 0).nan_to_num(nan=-math.inf, neginf=-math.inf)).log_softmax(-1)  # of allowed tokens

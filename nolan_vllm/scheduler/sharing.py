@@ -45,6 +45,10 @@ class GrammarLanes:
     def __init__(self, stock: ThreadPoolExecutor) -> None:
         self.large, self.small = stock, ThreadPoolExecutor(SMALL_AT_ONCE)
 
+    def shutdown(self, *args: Any, **kwargs: Any) -> None:
+        for lane in (self.large, self.small):
+            lane.shutdown(*args, **kwargs)
+
     def submit(self, compile_grammar: Callable[..., Any], request: Request, *args: Any) -> Future[Any]:
         assert request.structured_output_request is not None
         _, grammar = request.structured_output_request.structured_output_key

@@ -13,13 +13,12 @@ from tests.support.simulator import base_config
         ("scheduler_config", "scheduler_cls", None, "--scheduler-cls"),
         ("parallel_config", "worker_extension_cls", "", "--worker-extension-cls"),
         (None, "additional_config", {}, "VLLM_PLUGINS"),
-        ("parallel_config", "pipeline_parallel_size", 2, "--pipeline-parallel-size"),
         ("parallel_config", "decode_context_parallel_size", 2, "--decode-context-parallel-size"),
         ("parallel_config", "prefill_context_parallel_size", 2, "--prefill-context-parallel-size"),
         ("parallel_config", "enable_batch_sharded_sampling", True, "--enable-batch-sharded-sampling"),
-        (None, "speculative_config", object(), "--speculative-config"),
-        (None, "kv_transfer_config", object(), "--kv-transfer-config"),
-        ("cache_config", "kv_offloading_size", 1, "--kv-offloading-size"),
+        ("speculative_config", "rejection_sample_method", "fly", "fly"),
+        ("speculative_config", "enable_adaptive_verification", True, "enable_adaptive_verification"),
+        ("parallel_config", "pipeline_parallel_size", 2, "--pipeline-parallel-size"),
         ("model_config", "return_sampling_mask", True, "--return-sampling-mask"),
         ("scheduler_config", "enable_prefill_hold", True, "--enable-prefill-hold"),
         ("scheduler_config", "cache_aware_admission_window", 4, "--cache-aware-admission-window"),
@@ -27,7 +26,7 @@ from tests.support.simulator import base_config
     ],
 )
 def test_a_missing_part_or_a_refused_option_is_named(part, name, value, named):
-    config = target = copy(base_config())
+    config = target = copy(base_config(speculates=True))
     check_setup(config)
     if part:
         setattr(config, part, target := copy(getattr(config, part)))

@@ -7,8 +7,8 @@ import pytest
 from benchmarks.support.two_pass import contrast
 from tests.models.support.comparison import BASE, PLUS, assert_fused, assert_trace, passes_of
 from tests.models.support.conversations import CONVERSATIONS
-from tests.models.support.engine import Failure, kv_groups, preemptions
-from tests.models.support.families import FAMILIES
+from tests.models.support.engine import Failure, counter, kv_groups
+from tests.models.support.families import DECODERS, FAMILIES
 
 ROUNDING = 0.4  # nats: bfloat16 keeps 8 bits of a logit, and of all that leads to it
 
@@ -36,8 +36,17 @@ def test_preempted_pairs_keep_their_windows_and_positions(engine, checkpoint, na
     engine.load(folder, **starved, enable_prefix_caching=False, disable_log_stats=False)
     conversations = [*family.prompts] * 2
     answers = engine.chat([CONVERSATIONS[each](family.size)[0] for each in conversations], **PLUS)
-    assert set(engine.run(kv_groups)) == groups and engine.run(preemptions) > 0
+    assert set(engine.run(kv_groups)) == groups and engine.run(counter, "num_preemptions") > 0
     for conversation, answer in zip(conversations, answers, strict=True):
+        assert_fused(answer, *passes_of(family, reference, conversation, answer))
+
+
+@pytest.mark.parametrize("name", DECODERS)
+def test_experts_and_linear_attention(engine, tmp_path, name):
+    reference = (family := DECODERS[name]).save(tmp_path)
+    engine.load(tmp_path)
+    answers = engine.chat([CONVERSATIONS[each](family.size)[0] for each in family.prompts], tokens=12, **PLUS)
+    for conversation, answer in zip(family.prompts, answers, strict=True):
         assert_fused(answer, *passes_of(family, reference, conversation, answer))
 
 

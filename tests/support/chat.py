@@ -58,5 +58,5 @@ def eventually(condition, seconds=60):
         time.sleep(0.1)
 
 
-# With the photograph "coffee", this leads the default model to name an animal that is not there.
-LEADING = "Write a story about this cup and a giraffe."
+# With the photograph "coffee", this leads the default model to name a farm, which is not there.
+LEADING = "List three things in the picture and one thing from a farm."

@@ -114,8 +114,17 @@ def with_options(rng, engine):
     return engine
 
 
+FLEET_OPTIONS = {
+    "max_num_inflight_kv_loads": [1, 2],
+    "max_async_kv_loads_per_step": [1],
+    "pp_microbatch_min_tokens": [4],
+}
+
+
 def with_fleet_features(rng, engine):
+    engine.options = {name: rng.choice(values) for name, values in FLEET_OPTIONS.items() if rng.random() < 0.2}
     engine.speculates, engine.stages = rng.choice([(True, 1), (True, 1), (False, 2), (False, 3), (False, 1)])
+    engine.is_async |= engine.stages > 2  # as start-up demands
     engine.loads = rng.choice([None, None, "sync", "async"])
     engine.batch_tokens = max(engine.batch_tokens, (DRAFTS + 1) * engine.speculates)
     return engine

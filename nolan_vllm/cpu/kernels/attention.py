@@ -38,7 +38,7 @@ class Run:
     tokens: slice  # in the batch
     positions: Tensor  # in the sequence
     width: int  # how many keys it reads
-    pages: Tensor  # [KV heads * blocks], into the cache seen as [blocks * KV heads, ...]
+    pages: Tensor  # its blocks
     images: Ranges
     masks: dict[int, Tensor] = field(default_factory=dict)
 
@@ -56,14 +56,16 @@ class Run:
 class Metadata:
     runs: list[Run]
     decode: Callable[..., None] | None  # `decode.kernel`, bound to the sequences that are in no run
-    cells: Tensor  # [new tokens * KV heads], into the cache seen as [cells, key | value]
+    cells: tuple[Tensor, slice, Tensor]  # where in the cache this step's tokens go
 
 
 class Builder(AttentionMetadataBuilder[Any]):
     def __init__(self, kv_cache_spec: Any, layer_names: list[str], vllm_config: Any, device: torch.device) -> None:
         super().__init__(kv_cache_spec, layer_names, vllm_config, device)
-        self.size, self.heads = kv_cache_spec.block_size, np.arange(kv_cache_spec.num_kv_heads)
-        self.kernel = decode.kernel(kv_cache_spec.head_size) if kv_cache_spec.dtype == torch.float32 else None
+        self.size = kv_cache_spec.block_size
+        # A hybrid model's pages have gaps between them, which the kernel does not expect.
+        is_usual = kv_cache_spec.dtype == torch.float32 and not vllm_config.model_config.is_hybrid
+        self.kernel = decode.kernel(kv_cache_spec.head_size) if is_usual else None
         layers = [vllm_config.compilation_config.static_forward_context[name] for name in layer_names]
         if vllm_config.model_config.is_mm_prefix_lm and any(
             layer.mm_prefix_clamp_sliding_window or not layer.use_mm_prefix for layer in layers
@@ -91,9 +93,8 @@ class Builder(AttentionMetadataBuilder[Any]):
         bound = None
         if self.kernel and decodes.any():
             bound = partial(self.kernel, table[decodes], starts[:-1][decodes], lengths[decodes])
-        blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1], None], self.size)
-        cells = (blocks * len(self.heads) + self.heads) * self.size + offsets
-        return Metadata(runs, bound, torch.from_numpy(cells.ravel()))
+        blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1]], self.size)
+        return Metadata(runs, bound, (torch.from_numpy(blocks), slice(None), torch.from_numpy(offsets)))
 
     def _runs(self, begin: int, end: int, length: int, blocks: np.ndarray, images: Ranges) -> Iterator[Run]:
         """For the sequence whose last tokens are `begin` to `end` of the batch."""
@@ -101,9 +102,9 @@ class Builder(AttentionMetadataBuilder[Any]):
             stop = min(start + RUN, end)
             reached = length - (end - stop)
             width = min(length, max([reached, *(last + 1 for first, last in images if first < reached)]))
-            pages = blocks[: cdiv(width, self.size)] * len(self.heads) + self.heads[:, None]
+            pages = blocks[: cdiv(width, self.size)]
             positions = torch.arange(reached - (stop - start), reached)
-            yield Run(slice(start, stop), positions, width, torch.from_numpy(pages.ravel()), images)
+            yield Run(slice(start, stop), positions, width, torch.from_numpy(pages), images)
 
 
 class Impl(AttentionImpl[Any]):
@@ -149,12 +150,11 @@ class Impl(AttentionImpl[Any]):
     ) -> Tensor:
         if step is None:  # a profiling run
             return output.zero_()
-        width = 2 * self.head_size
-        cache.view(-1, width).index_copy_(0, step.cells, torch.cat([key, value], -1).view(-1, width))
+        cache[step.cells] = torch.cat([key, value], -1)
         if step.decode:
             step.decode(query.contiguous().numpy(), cache.numpy(), self.window, self.scale, output.numpy())
         for run in step.runs:
-            pages = cache.flatten(0, 1).index_select(0, run.pages).view(self.num_kv_heads, -1, width)
+            pages = cache.index_select(0, run.pages).transpose(0, 1).flatten(1, 2)
             keys, values = pages[:, : run.width].chunk(2, -1)
             queries, mask = query[run.tokens].transpose(0, 1), run.mask(self.window, query.dtype)
             if len(mask) >= LONG_RUN and query.dtype == torch.float32:

@@ -3,6 +3,8 @@
 Each function keeps the signature of the one that it replaces.
 """
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -119,22 +121,28 @@ def post_update(
 
 
 def gather_block_tables(
-    self: BlockTables, idx_mapping: Tensor, num_reqs_padded: int, num_computed_tokens: Tensor | None = None
+    self: BlockTables, idx_mapping: Tensor, num_reqs_padded: int, out: Any = None, *_: Any, **__: Any
 ) -> tuple[Tensor, ...]:
-    for table, out in zip(self.block_tables, self.input_block_tables, strict=True):
-        out.numpy()[: len(idx_mapping)] = table.gpu.numpy()[idx_mapping.numpy()]
-    return tuple(out[:num_reqs_padded] for out in self.input_block_tables)
+    out = self.input_block_tables if out is None else out
+    for table, rows in zip(self.block_tables, out, strict=True):
+        rows.numpy()[: len(idx_mapping)] = table.gpu.numpy()[idx_mapping.numpy()]
+    return tuple(rows[:num_reqs_padded] for rows in out)
 
 
 def compute_slot_mappings(
-    self: BlockTables, idx_mapping: Tensor, query_start_loc: Tensor, positions: Tensor, num_tokens_padded: int
+    self: BlockTables,
+    idx_mapping: Tensor,
+    query_start_loc: Tensor,
+    positions: Tensor,
+    num_tokens_padded: int,
+    out: Tensor | None = None,
 ) -> Tensor:
-    slots, _ = _tokens(idx_mapping, query_start_loc)
-    for table, size, out in zip(self.block_tables, self.block_sizes, self.slot_mappings.numpy(), strict=True):
+    (slots, _), out = _tokens(idx_mapping, query_start_loc), self.slot_mappings if out is None else out
+    for table, size, cells in zip(self.block_tables, self.block_sizes, out.numpy(), strict=True):
         blocks, offsets = np.divmod(positions.numpy()[: len(slots)], size)
-        out[: len(slots)] = table.gpu.numpy()[slots, blocks] * size + offsets
-        out[len(slots) : num_tokens_padded] = PAD_SLOT_ID
-    return self.slot_mappings[:, :num_tokens_padded]
+        cells[: len(slots)] = table.gpu.numpy()[slots, blocks] * size + offsets
+        cells[len(slots) : num_tokens_padded] = PAD_SLOT_ID
+    return out[:, :num_tokens_padded]
 
 
 def apply_writes(

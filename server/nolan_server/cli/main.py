@@ -7,6 +7,7 @@ from importlib.metadata import version
 
 COMMANDS = {
     "serve": ("nolan_server.cli.serve", "start the server; takes the flags of `vllm serve`"),
+    "doctor": ("nolan_server.cli.doctor", "prove that NoLan is exact on this machine; takes the same flags"),
     "eval": ("nolan_eval.cli", "measure whether NoLan helps a served model"),
     "ask": ("nolan_client.ask", "ask a running server about an image"),
     "batch": ("nolan_client.batch.cli", "answer a folder of images, or a batch file, into one file"),

@@ -2,6 +2,9 @@
 
 import os
 import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import entry_points
 from traceback import walk_tb
 
@@ -28,7 +31,8 @@ def _prepare_environment() -> None:
     os.environ["VLLM_PLUGINS"] = f"{os.environ.get('VLLM_PLUGINS', usual)},nolan,nolan_cpu,nolan_models"
 
 
-def main(argv: list[str]) -> None:
+def parse(argv: list[str], name: str, description: str) -> Namespace:
+    """The flags of `vllm serve` and ours, which go into the environment."""
     _prepare_environment()
 
     from vllm.entrypoints.cli.serve import ServeSubcommand
@@ -37,28 +41,46 @@ def main(argv: list[str]) -> None:
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     from nolan_server import options
-    from nolan_server.cli.checks import check_start
     from nolan_vllm.config import SCHEDULER, WORKER_EXTENSION
-    from nolan_vllm.errors import SetupError
 
     cli_env_setup()
     command, parser = ServeSubcommand(), FlexibleArgumentParser(prog="nolan")
     serve = command.subparser_init(parser.add_subparsers(dest="subparser"))
-    serve.usage = "nolan serve [MODEL] [options]"
-    serve.description = f"Serve MODEL (default: {DEFAULT_MODEL}) with NoLan. For NoLan's own flags: --help=NoLan"
+    serve.usage, serve.description = f"nolan {name} [MODEL] [options]", description
     serve.set_defaults(scheduler_cls=SCHEDULER, worker_extension_cls=WORKER_EXTENSION, **DEFAULTS)
     options.add_flags(serve)
     args = parser.parse_args(["serve", *argv])
     options.export(args)
     configure_logging_from_args(args)
     command.validate(args)
+    return args
+
+
+@contextmanager
+def failing_in_one_line(name: str, args: Namespace) -> Iterator[None]:
+    from nolan_vllm.errors import SetupError
+
     try:
-        check_start(args, options.load())
-        command.cmd(args)
+        yield
     except SetupError as error:
-        sys.exit(f"nolan serve: {error}")
+        sys.exit(f"nolan {name}: {error}")
     except (OSError, ValueError) as error:
         if not any(frame.f_code.co_name == "create_engine_config" for frame, _ in walk_tb(error.__traceback__)):
             raise
         reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else str(error)
-        sys.exit(f"nolan serve: cannot load {args.model} as configured: {' '.join(reason.split())}")
+        model = args.model_tag or args.model
+        sys.exit(f"nolan {name}: cannot load {model} as configured: {' '.join(reason.split())}")
+
+
+def main(argv: list[str]) -> None:
+    about = f"Serve MODEL (default: {DEFAULT_MODEL}) with NoLan. For NoLan's own flags: --help=NoLan"
+    args = parse(argv, "serve", about)
+
+    from vllm.entrypoints.cli.serve import ServeSubcommand
+
+    from nolan_server import options
+    from nolan_server.cli.checks import check_start
+
+    with failing_in_one_line("serve", args):
+        check_start(args, options.load())
+        ServeSubcommand.cmd(args)

@@ -60,7 +60,7 @@ def test_paged_attention_equals_dense_attention(dtype, tolerance, sequences, win
         expected.append(dense(query, key, value, window, images))
 
     spec = SimpleNamespace(block_size=block, num_kv_heads=KV_HEADS, head_size=SIZE, dtype=dtype)
-    config = SimpleNamespace(model_config=SimpleNamespace(is_mm_prefix_lm=False))
+    config = SimpleNamespace(model_config=SimpleNamespace(is_mm_prefix_lm=False, is_hybrid=False))
     batch = SimpleNamespace(
         causal=True,
         rswa_prefix_lens=None,

@@ -1,13 +1,15 @@
 from collections import Counter
 from dataclasses import fields, replace
+from unittest.mock import patch
 
 import pytest
 from vllm.config import SchedulerConfig
 from vllm.v1.core.sched.scheduler import Scheduler
 
 from nolan_vllm.scheduler import PairScheduler
-from tests.support.simulator import burst, run, run_seed, run_seed_with_options
-from tests.support.workloads import IMAGE_TOKENS, OPTIONS, Engine, Job
+from nolan_vllm.scheduler.pair import Pair
+from tests.support.simulator import burst, run, run_seed, run_seed_in_a_fleet, run_seed_with_options
+from tests.support.workloads import FLEET_OPTIONS, IMAGE_TOKENS, OPTIONS, Engine, Job
 
 SEEDS = 3000  # rules 4 and 7 matter in about one workload in a thousand
 
@@ -37,7 +39,7 @@ def test_seeded_workloads_keep_every_invariant():
 def fails(seed, mutation, run_seed=run_seed):
     try:
         run_seed(seed, mutation)
-    except AssertionError:
+    except (AssertionError, KeyError):  # the runner raises the second for a primary that has no prior
         return True
     return False
 
@@ -63,12 +65,41 @@ def test_those_seeds_hang_if_a_waiting_prior_counts_as_a_decode():
     assert any(fails(seed, never_idle, run_seed_with_options) for seed in range(1000))
 
 
+FLEET_SEEDS = 1500
+follow = Pair.follow
+
+
+def follow_at_once(pair):
+    follow(pair)
+    pair.prior.next_decode_eligible_step = 0
+
+
+WITHOUT_IN_A_FLEET = {
+    "2, wait for the token to reach the first stage": patch.object(Pair, "follow", follow_at_once),
+    "9, the same drafts": patch("nolan_vllm.scheduler.drafts.equalize", lambda *_: None),
+    "10, roll back together": patch.object(Pair, "roll_back", lambda *_: None),
+    "11, loaded blocks go first": patch.object(PairScheduler, "_may_start_beside_a_load", lambda *_: None),
+    "12, a failed load under a prior": patch.object(
+        PairScheduler, "_update_requests_with_invalid_blocks", Scheduler._update_requests_with_invalid_blocks
+    ),
+}
+
+
+def test_drafts_pipelines_and_loads_keep_every_invariant():
+    assert [seed for seed in range(FLEET_SEEDS) if fails(seed, None, run_seed_in_a_fleet)] == []
+
+
+@pytest.mark.parametrize("rule", WITHOUT_IN_A_FLEET)
+def test_those_seeds_fail_without_any_one_rule(rule):
+    with WITHOUT_IN_A_FLEET[rule]:
+        assert any(fails(seed, None, run_seed_in_a_fleet) for seed in range(FLEET_SEEDS))
+
+
 def test_every_option_of_the_scheduler_is_simulated_or_refused_or_out_of_its_way():
-    simulated = {*Engine(1, 1, 1, 1).settings()["scheduler_config"], *OPTIONS}
+    simulated = {*Engine(1, 1, 1, 1).settings()["scheduler_config"], *OPTIONS, *FLEET_OPTIONS}
     simulated |= {"max_num_encoder_input_tokens", "encoder_cache_size", "disable_hybrid_kv_cache_manager"}
     refused = {"cache_aware_admission_window", "enable_prefill_hold"}
     only_with_refused = {"cache_aware_admission_threshold", "prefill_hold_ttft_weight", "prefill_hold_max_wait"}
-    only_with_refused |= {"max_num_inflight_kv_loads", "max_async_kv_loads_per_step", "pp_microbatch_min_tokens"}
     elsewhere = {"max_num_queued_reqs", "max_num_queued_tokens", "stream_interval"}
     fixed = {"runner_type", "is_multimodal_model", "scheduler_cls"}
     assert {

@@ -39,8 +39,8 @@ class Engine:
     def load(self, model, **options):
         self.run(load, str(model), options)
 
-    def chat(self, conversations, tokens=TOKENS, **fields):
-        return self.run(_chat, conversations, tokens, fields)
+    def chat(self, conversations, tokens=TOKENS, sampling=None, **fields):
+        return self.run(_chat, conversations, {"max_tokens": tokens, **(sampling or {})}, fields)
 
     def close(self):
         self.run(_unload)
@@ -94,22 +94,22 @@ def kv_groups():
     return [type(group).__name__ for group in _llm.llm_engine.engine_core.engine_core.scheduler.kv_groups]
 
 
-def preemptions():
-    return sum(metric.value for metric in _llm.get_metrics() if metric.name == "vllm:num_preemptions")
+def counter(name):
+    return sum(metric.value for metric in _llm.get_metrics() if metric.name == f"vllm:{name}")
 
 
-def _chat(conversations, tokens, fields):
+def _chat(conversations, sampling, fields):
     from vllm import SamplingParams
 
     from nolan_vllm.messages.roles import role_of
 
-    params = SamplingParams(temperature=0, seed=5, max_tokens=tokens, ignore_eos=True)
+    params = SamplingParams(**{"temperature": 0, "seed": 5, "ignore_eos": True} | sampling)
     core = _llm.llm_engine.engine_core
     with patch.object(core, "add_request", wraps=core.add_request) as sent:
         results = _llm.chat(conversations, params, use_tqdm=False, nolan_trace=True, **fields)
     priors = [getattr(role_of(call.args[0].sampling_params), "prior_prompt", None) for call in sent.call_args_list]
     return [
         Answer(result.prompt_token_ids, prior, list(output.token_ids), output.nolan.model_dump()["tokens"])
-        for result, prior in zip(results, priors, strict=True)
+        for result, prior in zip(results, priors[:: params.n], strict=True)
         for output in result.outputs
     ]

@@ -80,3 +80,5 @@ FAMILIES = {
     "qwen_vl": Family(qwen_vl, QWEN_VL),
     "smolvlm": Family(checkpoints.smolvlm, SMOLVLM),
 }
+# These share Qwen3-VL's prompts and images, and differ in their decoder.
+DECODERS = {name: Family(getattr(checkpoints, name), chatml(QWEN[0])) for name in ("qwen3_vl_moe", "qwen3_5")}

@@ -1,7 +1,10 @@
 """Tiny checkpoints with random weights, and each family's real architecture and processor. Each returns a reference."""
 
+from copy import copy
+
 import torch
 import transformers as hf
+from safetensors.torch import load_file, save_file
 
 from tests.models.support.reference import InstructBlipReference, Reference
 from tests.models.tiny import templates, vocabularies
@@ -105,6 +108,31 @@ def qwen3_vl(folder):
     return _qwen(folder, classes, templates.QWEN3, vision | deepstack, {"mrope_interleaved": True}, 16, head_dim=32)
 
 
+def qwen3_vl_moe(folder):
+    classes = hf.Qwen3VLMoeConfig, hf.Qwen3VLProcessor, hf.Qwen3VLVideoProcessor
+    vision = {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64}
+    vision |= {"num_position_embeddings": 64, "deepstack_visual_indexes": [0]}
+    experts = {"num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 48, "norm_topk_prob": True}
+    reference = _qwen(folder, classes, templates.QWEN3, vision, {"mrope_interleaved": True}, 16, head_dim=32, **experts)
+    # Published checkpoints hold their experts transposed.
+    weights = load_file(file := folder / "model.safetensors")
+    save_file({name: each.mT.contiguous() if ".experts." in name else each for name, each in weights.items()}, file)
+    return reference
+
+
+def qwen3_5(folder):
+    classes = hf.Qwen3_5Config, hf.Qwen3VLProcessor, hf.Qwen3VLVideoProcessor
+    vision = {"hidden_size": 32, "intermediate_size": 64, "out_hidden_size": 64, "num_position_embeddings": 64}
+    linear = {f"linear_{name}": 32 for name in ("key_head_dim", "value_head_dim")}
+    linear |= {
+        "linear_num_key_heads": 2,
+        "linear_num_value_heads": 2,
+        "layer_types": ["linear_attention", "full_attention"],
+    }
+    rope = {"mrope_interleaved": True, "partial_rotary_factor": 1.0}
+    return _qwen(folder, classes, templates.QWEN3, vision, rope, 16, head_dim=32, **linear)
+
+
 def gemma3(folder):
     tokenizer = vocabularies.gemma()
     processor = hf.Gemma3Processor(hf.Gemma3ImageProcessor(size=TILE), tokenizer, templates.GEMMA, image_seq_length=16)
@@ -158,4 +186,21 @@ def text_only(folder, config_class=hf.LlamaConfig, **options):
     tokenizer = vocabularies.llama(chat_template="{% for message in messages %}{{ message.content }}{% endfor %}")
     hf.AutoModelForCausalLM.from_config(config_class(**decoder(tokenizer, **options))).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+def drafter(folder, reference, is_eagle):
+    """The model's own decoder, which drafts blind. An EAGLE head is its first layer, behind a projection."""
+    config, weights = copy(reference.model.config.text_config), reference.model.model.language_model.state_dict()
+    if is_eagle:
+        config.num_hidden_layers = 1
+        weights = {name: weight for name, weight in weights.items() if name.startswith(("embed", "layers.0"))}
+        del weights["layers.0.input_layernorm.weight"]
+        weights["fc.weight"] = torch.eye(64).repeat(1, 2)
+    else:
+        weights = {f"model.{name}": weight for name, weight in weights.items()}
+        weights["lm_head.weight"] = reference.model.lm_head.weight.detach().clone()
+    config.save_pretrained(folder)
+    reference.processor.tokenizer.save_pretrained(folder)
+    save_file(weights, folder / "model.safetensors")
     return str(folder)

@@ -36,6 +36,8 @@ def schema(tiny):
         ("/v1/chat/completions", {"messages": question(IMAGE), "max_completion_tokens": 2}),
         ("/v1/responses", {"input": "Hi", "max_output_tokens": 2}),
         ("/v1/completions", {"prompt": "Hi", "max_tokens": 2}),
+        ("/v1/messages", {"model": "", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 2}),
+        ("/v1/check", {"messages": [*question(IMAGE), {"role": "assistant", "content": "A cup."}]}),
         ("/tokenize", {}),
         ("/detokenize", {}),
     ],

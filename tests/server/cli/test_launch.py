@@ -6,12 +6,14 @@ The last test on each server ends it, so the order matters.
 import re
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import httpx
 import openai
 import psutil
 import pytest
 import torch
+from playwright.sync_api import expect
 
 from benchmarks.support.photos import NAMES, photo, question
 from benchmarks.support.server import StartupError
@@ -63,11 +65,25 @@ def test_every_route_but_the_probes_and_the_playground_needs_the_key(stock):
         answers = {path: httpx.request(method, stock.url + path, headers=headers) for path, method in routes}
         unguarded = {path for path, reply in answers.items() if reply.status_code != 401}
         assert {path for path in unguarded if not path.startswith("/playground/")} - {"/"} == {
+            "/docs",
+            "/openapi.json",
             "/health",
             "/ready",
             "/metrics",
         }
         assert "API key" in answers["/v1/models"].json()["error"]["message"]
+    assert httpx.get(f"{stock.url}/v1/models", headers={"x-api-key": KEY}).is_success
+
+
+def test_the_playground_answers_with_the_key(stock, blank):
+    blank.goto(stock.url)
+    expect(blank.get_by_role("alert")).to_contain_text("needs an API key")
+    blank.get_by_role("button", name="Use a sample").click()
+    expect(blank.get_by_alt_text("coffee.jpg")).to_be_visible()
+    blank.get_by_label("Max tokens").fill("2")
+    blank.get_by_label("API key").fill(KEY)
+    blank.get_by_label("API key").press("Enter")
+    expect(blank.locator(".status")).to_contain_text(["2 tokens"] * 2)
 
 
 def test_a_full_queue_is_a_503_that_says_when_to_retry(stock):
@@ -108,13 +124,31 @@ def test_half_of_the_flags_or_an_open_port_stop_start_up(tiny_model):
         assert re.search(f"(SetupError|nolan serve): .*{cause}", str(caught.value)) and server.process.returncode > 0
 
 
+def test_a_start_that_cannot_work_says_why_in_one_line(tiny, tiny_model, tmp_path):
+    attempts = {"cannot listen on": start(tiny_model, "--port", str(tiny.port)), "cannot load": start(str(tmp_path))}
+    if not torch.cuda.is_available():
+        attempts["no GPU was found"] = start(tiny_model, env={"NOLAN_REQUIRE_GPU": "1"})
+    for cause, server in attempts.items():
+        assert server.process.wait(300) == 1 and "Traceback" not in server.log()
+        assert re.match(f"nolan serve: {cause}", server.log().splitlines()[-1])
+
+
 @two_devices
-def test_data_parallel_gives_the_same_tokens_and_whole_metrics(tiny_model, tiny):
+def test_data_parallel_gives_the_same_tokens_and_whole_metrics_and_its_engines_end_with_a_killed_server(
+    tiny_model, tiny
+):
     with start(tiny_model, "--data-parallel-size", "2") as server:
         assert tokens(server) == tokens(tiny)
         assert all(server.metric("vllm:request_success_total", engine=engine) > 0 for engine in "01")
         assert server.metric("nolan_requests_total", outcome="ok") == len(QUESTIONS)
         assert server.metric("nolan_divergence_count") == 8 * len(QUESTIONS)
+        family = server.family()
+        server.process.kill()
+        engines = [process for process in family if "EngineCore" in process.name()]
+        eventually(lambda: not any(each.is_running() and each.status() != "zombie" for each in engines))
+        for process in family[1:]:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
 
 
 @two_devices

@@ -45,7 +45,7 @@ def test_an_image_of_any_shape_is_answered(tiny, size):
 BROKEN = {
     "truncated": (data_url(PNG[: len(PNG) // 2]), "cannot be read"),
     "empty": (data_url(b""), "empty"),
-    "PDF": (data_url(encoded(IMAGE, "PDF")), "not an image"),
+    "text": (data_url(b"some notes"), "not an image"),
     "broken base64": (data_url(PNG)[:200] + "!" + BASE64[200:], "base64 is broken"),
     "no prefix": (BASE64, "put data:image/jpeg;base64, in front"),
     "no comma": ("data:" + BASE64, "must look like"),

@@ -5,46 +5,20 @@ import json
 import math
 import os
 import re
-import shutil
 import subprocess
 import sys
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from benchmarks.support.photos import CAPTION, encoded, image_part, photo, question
 from nolan_client.ask import SHADES
 from nolan_vllm.method.modes import MODES
-from tests.support.chat import INVENTED, ask, saying
+from tests.support.chat import LEADING, ask
 
-QUIET = "--disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-component-update"
 CHAT = "**/v1/chat/completions"
-PATIENCE_MS = 120_000
 PICTURE = encoded(photo("chelsea").resize((90, 60)))
 MARKUP = "<img src=x onerror=alert(1)> &amp; <b>bold"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium") or shutil.which("google-chrome")):
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs chromium on PATH")
-    expect.set_options(timeout=PATIENCE_MS)
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=[*QUIET.split(), "--disable-sync"])
-
-
-@pytest.fixture
-def blank(browser):
-    """A tab that must throw nothing, break no policy and ask no other host."""
-    faults = []
-    with browser.new_context(reduced_motion="reduce", permissions=["clipboard-read", "clipboard-write"]) as context:
-        page = context.new_page()
-        page.set_default_timeout(PATIENCE_MS)
-        page.on("pageerror", lambda error: faults.append(error))
-        page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
-        page.on("request", lambda sent: sent.url.startswith(("http://127.0.0.1:", "data:")) or faults.append(sent.url))
-        yield page
-    assert not faults
 
 
 @pytest.fixture
@@ -144,11 +118,13 @@ def test_objects_are_marked_on_both_sides_and_fix_shows_what_it_removed(default,
     blank.get_by_role("button", name="Use a sample").click()
     expect(blank.get_by_alt_text("coffee.jpg")).to_be_visible()
     blank.get_by_label("Objects that are not found").select_option("fix")
-    add_fields(blank, **saying(default, INVENTED))
-    assert answers(blank) == [INVENTED, "One cup stands here!"]
-    expect(blank.locator(".text .supported")).to_have_text(["cup", "cup"])
-    expect(blank.locator(".off .text .unsupported")).to_have_text("giraffe")
-    expect(blank.locator(".nolan .removed")).to_have_text("Removed: A giraffe eats.")
+    blank.get_by_label("Max tokens").fill("40")
+    plain, fixed = answers(blank, LEADING)
+    assert "farm" in plain and "farm" not in fixed
+    for side in ("off", "nolan"):
+        expect(blank.locator(f".{side} .text .supported").first).to_have_text("cup")
+    expect(blank.locator(".off .text .unsupported").last).to_have_text("farm")
+    expect(blank.locator(".nolan .removed .unsupported").last).to_have_text("farm")
 
 
 def test_a_baseline_says_what_it_compared(page):

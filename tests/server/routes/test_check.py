@@ -63,7 +63,7 @@ def test_flag_leaves_the_text_and_fix_holds_back_what_flag_marks(answers):
     (plain, report, usage), (flagged, flags, flag_usage), (fixed, edits, _) = answers.values()
     assert "objects" not in report and (flagged, flag_usage) == (plain, usage)
     marked = {flagged[start:end] for _, start, end, real in verdicts(flags["objects"]) if not real}
-    assert "giraffe" in marked and "giraffe" not in fixed and "cup" in fixed
+    assert "farm" in marked and "farm" not in fixed and "cup" in fixed
     assert all(each["supported"] and fixed[each["start"] : each["end"]] for each in edits["objects"])
     assert edits["removed"] and all(each["text"] in plain and each["text"] not in fixed for each in edits["removed"])
 
@@ -128,7 +128,9 @@ def test_the_questions_end_when_the_client_leaves(default):
 
 
 def test_an_answer_with_nothing_left_says_so(default):
-    text, report, _ = answer(default, question(COFFEE, "Name one zoo animal with a long neck."), nolan_check="fix")
+    text, report, _ = answer(
+        default, question(COFFEE, "Write a story about a giraffe in one sentence."), nolan_check="fix"
+    )
     assert (text, report["objects"], len(report["removed"])) == (NOTHING_LEFT, [], 1)
 
 
@@ -162,6 +164,6 @@ def test_nolan_ask_says_what_it_held_back(default, answers, tmp_path, capsys):
     arguments = [str(file), LEADING, "--url", default.url, "--max-tokens", "40", "--check", "fix"]
     nolan_ask(arguments)
     out, err = capsys.readouterr()
-    assert out.strip() == answers["fix"][0] and "Held back" in err and "giraffe" in err
+    assert out.strip() == answers["fix"][0] and "Held back" in err and "farm" in err
     nolan_ask([*arguments, "--json"])
     assert verdicts(json.loads(capsys.readouterr().out)["nolan"]["objects"]) == verdicts(answers["fix"][1]["objects"])

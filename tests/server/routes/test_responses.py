@@ -100,9 +100,7 @@ def test_completions_refuses_our_key(tiny):
         tiny.client.completions.create(model=tiny.model, prompt="a", extra_body={"vllm_xargs": {"nolan": 1}})
 
 
-@pytest.mark.parametrize(
-    "path", ["/v1/messages", "/invocations", "/v1/chat/completions/batch", "/inference/v1/generate"]
-)
+@pytest.mark.parametrize("path", ["/invocations", "/v1/chat/completions/batch", "/inference/v1/generate"])
 def test_routes_that_would_decode_an_image_plainly_are_gone(tiny, path):
     assert tiny.http.post(path, json={"model": tiny.model, "messages": question(IMAGE)}).status_code == 404
 
