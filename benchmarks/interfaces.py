@@ -5,25 +5,32 @@ uv run python -m benchmarks.interfaces [MODEL] [--rounds 5]
 
 import argparse
 import random
+import tempfile
 import time
+from base64 import b64encode
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from io import BytesIO
+from pathlib import Path
 from typing import Any
 
-from benchmarks.support.photos import CAPTION, data_url, fresh_jpeg, question
-from benchmarks.support.server import Server
+from PIL import Image
+
+from benchmarks.support.photos import CAPTION, data_url, encoded, fresh_jpeg, question
+from benchmarks.support.server import Server, processor
 from benchmarks.support.spread import LEGEND, spread
+from nolan_client.batch import cli as batch
 
 MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-TOKENS = 32
+TOKENS, LARGE = 32, (1024, 768)
 SCHEMA = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": "string", "minLength": 400}}}
 
 # A case prepares its inputs, and returns the work to time for a mode.
 Case = Callable[[], Callable[[str], Any]]
 
 
-def cases(server: Server, rng: random.Random) -> dict[str, Case]:
+def cases(server: Server, rng: random.Random, scratch: str) -> dict[str, Case]:
     def post(path: str, body: dict[str, Any], mode: str) -> Any:
         fields = {"temperature": 0, "ignore_eos": True, "nolan_mode": mode}
         return server.http.post(path, json=fields | body).raise_for_status()
@@ -36,8 +43,36 @@ def cases(server: Server, rng: random.Random) -> dict[str, Case]:
         body = {"messages": question(fresh_jpeg(rng, size)) + talk, "max_tokens": TOKENS} | fields
         return partial(post, "/v1/chat/completions", body)
 
-    def responses() -> Callable[[str], Any]:
-        image = {"type": "input_image", "image_url": data_url(fresh_jpeg(rng)), "detail": "auto"}
+    def messages(size: tuple[int, int] = (640, 480)) -> Callable[[str], Any]:
+        source = {"type": "base64", "media_type": "image/jpeg", "data": b64encode(fresh_jpeg(rng, size)).decode()}
+        turns = [{"role": "user", "content": [{"type": "image", "source": source}, {"type": "text", "text": CAPTION}]}]
+        return partial(
+            post, "/v1/messages", {"model": server.model, "messages": turns, "max_tokens": TOKENS, "min_tokens": TOKENS}
+        )
+
+    def pdf(size: tuple[int, int]) -> Callable[[str], Any]:
+        page = encoded(Image.open(BytesIO(fresh_jpeg(rng, size))), "PDF", resolution=150)
+        return partial(post, "/v1/chat/completions", {"messages": question(page), "max_tokens": TOKENS})
+
+    def folder(by_command: bool) -> Callable[[str], Any]:
+        place = Path(tempfile.mkdtemp(dir=scratch))
+        for index, image in enumerate(images := [fresh_jpeg(rng) for _ in range(16)]):
+            (place / f"{index}.jpg").write_bytes(image)
+
+        def run(mode: str) -> None:
+            if by_command:
+                batch.main(
+                    [f"{place}", f"--out={place}/out.jsonl", f"--url={server.url}", f"--mode={mode}", "--max-tokens=8"]
+                )
+                return
+            with ThreadPoolExecutor(len(images)) as pool:
+                bodies = [{"messages": question(image), "max_tokens": 8} for image in images]
+                list(pool.map(lambda body: post("/v1/chat/completions", body, mode), bodies))
+
+        return run
+
+    def responses(size: tuple[int, int] = (640, 480)) -> Callable[[str], Any]:
+        image = {"type": "input_image", "image_url": data_url(fresh_jpeg(rng, size)), "detail": "auto"}
         content = [image, {"type": "input_text", "text": CAPTION}]
         return partial(
             post, "/v1/responses", {"input": [{"role": "user", "content": content}], "max_output_tokens": TOKENS}
@@ -75,8 +110,15 @@ def cases(server: Server, rng: random.Random) -> dict[str, Case]:
         "schema": partial(chat, response_format=SCHEMA),
         "20 logprobs": partial(chat, logprobs=True, top_logprobs=20),
         "n = 8": partial(chat, n=8, temperature=1),
+        "Messages": messages,
+        "a PDF": partial(pdf, (640, 480)),
         "12 megapixels": partial(chat, size=(4000, 3000)),
-        "5 tiles": partial(chat, mm_processor_kwargs={"do_image_splitting": True, "size": {"longest_edge": 1024}}),
+        "5 tiles": partial(chat, size=LARGE),
+        "5 tiles, Responses": partial(responses, LARGE),
+        "5 tiles, Messages": partial(messages, LARGE),
+        "5 tiles, a PDF": partial(pdf, LARGE),
+        "16 images at once": partial(folder, False),
+        "16 images, nolan batch": partial(folder, True),
         "5 turns at once": partial(chat, turns=5),
         "20 turns at once": partial(chat, turns=20),
         "20 turns, one by one": conversation,
@@ -86,13 +128,13 @@ def cases(server: Server, rng: random.Random) -> dict[str, Case]:
 
 
 def measure(name: str, case: Case, rounds: int) -> None:
-    seconds: dict[str, list[float]] = {"plus": [], "off": []}
+    seconds: dict[str, list[float]] = {"floor": [], "off": []}
     for round_ in range(rounds):
         for mode in sorted(seconds, reverse=bool(round_ % 2)):
             work, started = case(), time.perf_counter()
             work(mode)
             seconds[mode].append(time.perf_counter() - started)
-    ratios = [ours / off for ours, off in zip(seconds["plus"], seconds["off"], strict=True)]
+    ratios = [ours / off for ours, off in zip(seconds["floor"], seconds["off"], strict=True)]
     print(f"{name:22} {spread(seconds['plus']):30} over off {spread(ratios)}", flush=True)
 
 
@@ -107,7 +149,7 @@ def offline(model: str, rng: random.Random, rounds: int) -> None:
         messages = question(fresh_jpeg(rng))
         return lambda mode: llm.chat(messages, params, use_tqdm=False, nolan_mode=mode)
 
-    case()("plus")
+    case()("floor")
     measure("offline", case, rounds)
 
 
@@ -116,10 +158,10 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=MODEL)
     parser.add_argument("--rounds", type=int, default=5)
     args, rng = parser.parse_args(), random.Random(0)
-    with Server(args.model, "--trust-request-mm-kwargs") as server:
-        every = cases(server, rng)
-        every["schema"]()("plus")  # warm-up
-        print(f"Seconds with NoLan, and over off: {LEGEND}")
+    with Server(args.model) as server, tempfile.TemporaryDirectory() as scratch:
+        every = cases(server, rng, scratch)
+        every["schema"]()("floor")  # warm-up
+        print(f"{processor()}. Seconds with NoLan, and over off: {LEGEND}")
         for name, case in every.items():
             measure(name, case, args.rounds)
         print(f"Peak host memory: {server.peak_gib():.1f} GiB")

@@ -18,7 +18,7 @@ import torch
 
 from benchmarks.support import sides
 from benchmarks.support.chart import bar_chart
-from benchmarks.support.server import SMOL, Server
+from benchmarks.support.server import SMOL, Server, processor
 from benchmarks.support.spread import LEGEND, spread
 from benchmarks.support.two_pass import TwoPass
 from benchmarks.support.workloads import WORKLOADS, Job
@@ -92,7 +92,9 @@ def main() -> None:
 
     started = time.perf_counter()
     with Server(args.model, "--dtype", args.dtype, "--mm-processor-kwargs", tiles, *flags) as server:
-        print(f"{args.model}, {args.dtype}, {device}. The server started in {time.perf_counter() - started:.0f} s.")
+        print(
+            f"{args.model}, {args.dtype}, {device}, {processor()}. It started in {time.perf_counter() - started:.0f} s."
+        )
         memory.keep_freed()  # as the server does. Without it the batched loop spends half its time paging
         loop = TwoPass(args.model, getattr(torch, args.dtype), device, **json.loads(tiles))
         contestants: dict[str, Side] = {

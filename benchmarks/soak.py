@@ -1,4 +1,4 @@
-"""Many clients that mix good, bad and abandoned requests. It fails on a 500, a hang or a sequence left behind.
+"""Many clients that mix good, bad, heavy and abandoned requests. It fails on a 500, a hang or a sequence left behind.
 
 uv run python -m benchmarks.soak [MODEL] [--minutes 10] [--clients 32] [nolan serve flags]
 """
@@ -13,6 +13,7 @@ from typing import Any
 
 import httpx
 
+from benchmarks.support.heavy import HEAVY
 from benchmarks.support.photos import fresh_jpeg, question
 from benchmarks.support.server import SMOL, Server
 
@@ -27,12 +28,20 @@ BAD: list[dict[str, Any]] = [
 
 
 def one_request(server: Server, rng: random.Random, familiar: list[bytes]) -> str:
-    kind = rng.choices(["good", "bad", "abandoned"], [6, 2, 2])[0]
+    kind = rng.choices(["good", "bad", "abandoned", "heavy"], [6, 2, 2, 0.2])[0]
+    if kind == "heavy":
+        path, heavy = rng.choice(list(HEAVY.values()))(rng)
+        try:
+            status = server.http.post(path, json=heavy | {"max_tokens": 2}, timeout=rng.uniform(0.1, 5)).status_code
+        except httpx.TimeoutException:
+            return "heavy, abandoned"
+        return kind if status in (200, 400, 503) else f"FAILED: heavy got {status}"
     image = fresh_jpeg(rng) if rng.random() < 0.2 else rng.choice(familiar)
     body = {
         "messages": question(image, f"What is here? {rng.random()}"),
         "nolan_mode": rng.choice(["plus", "base", "off", None]),
         "nolan_trace": rng.random() < 0.3,
+        "nolan_check": rng.choice([None, None, "flag", "fix"]),
         "stream": rng.random() < 0.5,
         "max_tokens": 500 if kind == "abandoned" else rng.randint(1, 16),
     } | (rng.choice(BAD) if kind == "bad" else {})
@@ -42,6 +51,8 @@ def one_request(server: Server, rng: random.Random, familiar: list[bytes]) -> st
             text = next(reply.iter_text()) if kind == "abandoned" else reply.read().decode()
     except httpx.TimeoutException:
         return "abandoned" if kind == "abandoned" else "FAILED: a hang"
+    if reply.status_code == 503:
+        return "turned away"
     as_expected = reply.status_code == 400 if kind == "bad" else reply.status_code == 200 and '{"error":' not in text
     return kind if as_expected else f"FAILED: {kind} got {reply.status_code}"
 

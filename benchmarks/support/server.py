@@ -1,6 +1,8 @@
 """A real server in a child process, on a free loopback port. The benchmarks and the tests both use it."""
 
 import os
+import platform
+import re
 import socket
 import subprocess
 import sys
@@ -21,6 +23,11 @@ SMOL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 def free_port() -> int:
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return int(listener.getsockname()[1])
+
+
+def processor() -> str:
+    names = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    return f"{os.cpu_count()} cores of {names[0]}"
 
 
 class StartupError(RuntimeError):

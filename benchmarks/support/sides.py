@@ -48,12 +48,14 @@ def in_loop(loop: TwoPass, batch: int, jobs: list[Job]) -> list[list[int]]:
 
 def with_packed_weights(loop: TwoPass) -> TwoPass:
     """The loop with the server's matrix kernels, which shows how much of the gain is theirs."""
+    from nolan_vllm.cpu.kernels import decode
     from nolan_vllm.cpu.kernels.layers import pack_linear
 
+    decode.share_threads()
     loop = copy(loop)
     loop.model = deepcopy(loop.model)
     for layer in loop.model.modules():
         if isinstance(layer, torch.nn.Linear):
-            pack_linear(layer, remove_weight=False)
+            pack_linear(layer, remove_weight=False, narrow=True)
             layer.forward = lambda x, layer=layer: layer.cpu_linear(x, None, layer.bias)  # type: ignore[method-assign, misc]
     return loop

@@ -66,7 +66,7 @@ class BatchFile:
 
     def __iter__(self) -> Iterator[Job]:
         """It names every bad line once it has read them all."""
-        problems, seen = [], set()
+        problems, seen = [], set[str]()
         for number, line in enumerate(self._lines(), 1):
             try:
                 if line.strip():

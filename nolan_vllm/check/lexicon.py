@@ -54,7 +54,7 @@ def load() -> tuple[dict[str, list[float]], dict[int, dict[str, str]]]:
     for word in messages & artifacts:  # in a picture, a book or a sign is the thing and not what it says
         weights[word][THING] = max(weights[word][THING], weights[word][NOUN] / 2)
     files = {NOUN: "noun.exc", VERB: "verb.exc", MODIFIER: "adj.exc"}
-    return dict(weights), {kind: dict(line.split()[:2] for line in _lines(name)) for kind, name in files.items()}  # type: ignore[misc]
+    return dict(weights), {kind: dict(line.split()[:2] for line in _lines(name)) for kind, name in files.items()}
 
 
 @lru_cache(2**14)

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 from vllm import RequestOutput, SamplingParams
 
@@ -61,6 +61,6 @@ class Questions:
         return {**self.rendered, "prompt": None, "prompt_token_ids": tokens, "mm_placeholders": places}
 
     def probability(self, result: RequestOutput) -> float | None:
-        (logprobs,) = result.outputs[0].logprobs or [{}]
+        (logprobs,) = cast(list[Any], result.outputs[0].logprobs)
         yes, no = (sum(math.exp(logprobs[token].logprob) for token in side) for side in (self.yes, self.no))
         return yes / (yes + no) if yes + no >= LEAST_MASS else None

@@ -8,7 +8,7 @@ import torch
 # First, as it patches torch's streams and pinned memory for every import after it.
 from vllm.v1.worker.cpu_worker import CPUWorker
 
-from nolan_vllm.cpu import memory, recurrent
+from nolan_vllm.cpu import experts, memory, recurrent
 from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling, speculation
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
@@ -25,6 +25,7 @@ class InterpretedWorker(CPUWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         memory.keep_freed()
         config = kwargs["vllm_config"]
+        experts.install()
         recurrent.install()
         layers.install(not config.compilation_config.mode, config.model_config.quantization == "int8")
         sampling.install()

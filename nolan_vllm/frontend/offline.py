@@ -141,7 +141,7 @@ class LLM(vllm.LLM):
         if fields.nolan_check not in (None, "off"):
             reporter.check = fields.nolan_check if count_images(messages) else "off"
             if reporter.check != "off":
-                sample = sample_question(messages)
+                sample: Any = sample_question(messages)
                 shared = {name: options[name] for name in ("chat_template", "mm_processor_kwargs")}
                 (rendered,) = self._preprocess_chat([sample], chat_template_kwargs=TEMPLATE_OPTIONS, **shared)
                 questions = Questions(self.get_tokenizer(), sample, rendered)

@@ -51,7 +51,7 @@ class Plugin:
         self.paths = set(STOCK_ROUTES)
         for router in (each.router for each in (chat, responses, messages, check, service, playground)):
             app.include_router(router)
-            self.paths |= {route.path for route in router.routes}  # type: ignore[attr-defined]
+            self.paths |= {route.path for route in router.routes}
         # The last one added runs first.
         app.add_middleware(admission.Admission, options=self.options, traffic=self.traffic)
         if keys := access.api_keys(app.state.args):

@@ -170,8 +170,8 @@ def apply_writes_of_groups(
 
 
 def install() -> None:
-    BlockTables.gather_block_tables = gather_block_tables  # type: ignore[method-assign, assignment]
-    BlockTables.compute_slot_mappings = compute_slot_mappings  # type: ignore[method-assign, assignment]
+    BlockTables.gather_block_tables = gather_block_tables  # type: ignore[method-assign]
+    BlockTables.compute_slot_mappings = compute_slot_mappings  # type: ignore[method-assign]
     FusedStagedWriter.apply = apply_writes_of_groups  # type: ignore[method-assign, assignment]
     functions = (
         prepare_prefill_inputs,

@@ -53,7 +53,8 @@ def install() -> None:
     from vllm.model_executor.layers.layernorm import RMSNorm
     from vllm.model_executor.layers.rotary_embedding import RotaryEmbedding
 
-    stock_norm, stock_gate, stock_rotary = (each.forward_native for each in (RMSNorm, SiluAndMul, RotaryEmbedding))
+    stock_norm, stock_gate = RMSNorm.forward_native, SiluAndMul.forward_native
+    stock_rotary = RotaryEmbedding.forward_native
 
     def norm(self: Any, x: Tensor, residual: Any = None) -> Any:
         if not (_is_plain(x) and _is_plain(residual)) or self.variance_size_override:

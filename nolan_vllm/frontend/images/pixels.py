@@ -79,7 +79,7 @@ def _in_8_bits(image: Image.Image, tags: Any) -> Image.Image:
 def _background_for(image: Image.Image) -> tuple[int, int, int]:
     """White, unless that would swallow what borders on the transparent part."""
     scale = min(1, 512 / max(image.size))
-    small = image.resize([max(1, round(side * scale)) for side in image.size], Image.Resampling.BOX)  # type: ignore[arg-type]
+    small = image.resize([max(1, round(side * scale)) for side in image.size], Image.Resampling.BOX)
     alpha = small.getchannel("A")
     on_the_edge = (np.asarray(alpha) > 16) & (np.asarray(alpha.filter(ImageFilter.MinFilter(3))) < 128)
     edge = np.asarray(small.convert("L"))[on_the_edge]

@@ -101,7 +101,7 @@ class EngineProxy:
         async def preprocess_chat(request: Any, messages: list[Any], *, parser: Any = None, **kwargs: Any) -> Any:
             with as_refusal("messages"):
                 messages = readable(messages)
-            asked, conversation = self.prompts.asked, []
+            asked, conversation = self.prompts.asked, list[Any]()
             self.reporter.applied = asked.applied_to(messages)
             self.reporter.opens_a_turn = not vars(request).get("continue_final_message")
 

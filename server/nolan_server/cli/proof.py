@@ -16,7 +16,7 @@ from nolan_vllm.frontend.prompts import Prompts
 from nolan_vllm.messages.roles import Plain, with_role
 
 # In nats. A batch's shape changes the order of its sums, so even plain decoding differs from itself by some of this.
-TOLERANCES = {torch.float32: 0.02, torch.float16: 0.15, torch.bfloat16: 0.75}
+TOLERANCES: dict[Any, float] = {torch.float32: 0.02, torch.float16: 0.15, torch.bfloat16: 0.75}
 GAMMA, TOKENS, TIMED_TOKENS = 0.5, 8, 32
 PAIRED = {"nolan_mode": "base", "gamma": GAMMA, "nolan_cutoff": 0}
 QUESTIONS = ("Describe this image.", "What is on the table, and what colour is it? Explain how you know.", "Why?")

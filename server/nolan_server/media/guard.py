@@ -129,7 +129,7 @@ def _with_content(messages: list[Message], files: list[bytes], loader: Loader) -
 def guard(renderer: BaseRenderer[Any], options: Options) -> None:
     install(renderer)
     Image.MAX_IMAGE_PIXELS = None  # the `Loader` has the limit
-    stock = renderer.render_chat_async
+    stock: Any = renderer.render_chat_async
     turns = {True: asyncio.Semaphore(LARGE_AT_ONCE), False: asyncio.Semaphore(SMALL_AT_ONCE)}
 
     # Every route that reads messages renders them through `render_chat_async`, one conversation at a time.
@@ -151,4 +151,4 @@ def guard(renderer: BaseRenderer[Any], options: Options) -> None:
                 claim.get().add_pixels(pixel_bytes(prompt))
                 return rendered, [prompt]
 
-    renderer.render_chat_async = render_chat_async  # type: ignore[method-assign, assignment]
+    renderer.render_chat_async = render_chat_async  # type: ignore[method-assign]

@@ -1,0 +1,40 @@
+"""The most costly requests that the default limits allow, and some that they do not. Each is a path and a body."""
+
+import random
+from collections.abc import Callable
+from typing import Any
+
+from PIL import Image
+
+from benchmarks.support.photos import encoded, fresh_jpeg, image_part, question
+
+CHAT = "/v1/chat/completions"
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def _images(rng: random.Random, count: int, size: tuple[int, int]) -> list[Any]:
+    return [{"role": "user", "content": [image_part(fresh_jpeg(rng, size)) for _ in range(count)]}]
+
+
+def _schema(rng: random.Random) -> dict[str, Any]:
+    fields = {f"f{rng.randrange(10**6)}": {"type": "string"} for _ in range(2000)}
+    return {"structured_outputs": {"json": {"type": "object", "properties": fields, "required": list(fields)}}}
+
+
+HEAVY: dict[str, Callable[[random.Random], tuple[str, dict[str, Any]]]] = {
+    "1,025 biases": lambda _: (CHAT, {"messages": HELLO, "logit_bias": dict.fromkeys(map(str, range(1025)), 1)}),
+    "128 stop ids": lambda _: (CHAT, {"messages": HELLO, "stop_token_ids": list(range(100, 228)), "min_tokens": 1}),
+    "2 MiB of text": lambda _: ("/v1/completions", {"prompt": "word " * 419_000, "truncate_prompt_tokens": 64}),
+    "60 MiB of text": lambda _: ("/v1/completions", {"prompt": "word " * 12_000_000, "truncate_prompt_tokens": 64}),
+    "250,000 tokens to decode": lambda _: ("/detokenize", {"tokens": [2644] * 249_000}),
+    "19,000 messages": lambda _: (CHAT, {"messages": HELLO * 19_000}),
+    "a schema of 2,000 properties": lambda rng: (CHAT, {"messages": HELLO, **_schema(rng)}),
+    "a 119-megapixel image": lambda _: (CHAT, {"messages": question(encoded(Image.new("L", (10_900, 10_900))))}),
+    "64 small images": lambda rng: (CHAT, {"messages": _images(rng, 64, (64, 48))}),
+    "64 pages": lambda rng: (CHAT, {"messages": _images(rng, 64, (1240, 1754))}),
+    "128 choices of 8 images": lambda rng: (CHAT, {"messages": _images(rng, 8, (64, 48)), "n": 128, "temperature": 1}),
+    "32,000 characters to check": lambda rng: (
+        "/v1/check",
+        {"messages": [*question(fresh_jpeg(rng)), {"role": "assistant", "content": "A cat and a cup. " * 1880}]},
+    ),
+}
