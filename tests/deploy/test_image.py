@@ -51,3 +51,11 @@ def test_the_build_context_holds_every_package():
 def test_the_health_check_tells_a_live_server_from_none(tiny):
     assert is_healthy(tiny.port)
     assert not is_healthy(free_port())
+
+
+def test_vllm_serve_in_the_image_is_nolan_serve(tmp_path):
+    (tmp_path / "nolan").write_text('#!/bin/sh\necho "$@"')
+    (tmp_path / "nolan").chmod(0o755)
+    command = ["/bin/sh", ROOT / "docker/vllm", "serve", "a model", "--port", "80"]
+    said = subprocess.check_output(command, env={"PATH": str(tmp_path)}, text=True)
+    assert said == "serve --host 0.0.0.0 a model --port 80\n"

@@ -39,6 +39,21 @@ def test_a_template_that_always_writes_an_image_token_stops_start_up(engine, che
     assert f"writes the image token {marker} even with no image" in str(caught.value)
 
 
+def test_a_template_whose_words_depend_on_the_image_stops_start_up(engine, checkpoint):
+    template = PARTS.replace("part.text", "part.text or '<image>'")
+    template += "{% if messages[0].content | length == 1 %} Guess.{% endif %}"
+    with pytest.raises(Failure, match="worded differently"):
+        engine.load(checkpoint("llava")[0], chat_template=template)
+
+
+def test_a_prior_gets_the_tokens_that_a_processor_adds_beside_an_image(engine, tmp_path):
+    tokenizer = checkpoints.paligemma(tmp_path).processor.tokenizer
+    engine.load(tmp_path)
+    (answer,) = engine.chat([PICTURE], **PLUS)
+    assert answer.prior == [token for token in answer.prompt if token != tokenizer.convert_tokens_to_ids("<image>")]
+    assert tokenizer.decode(answer.prior) == "<bos>What is this?\n"
+
+
 def test_such_a_template_stops_the_server(checkpoint):
     # With a model of ours, so that this also fails if `nolan serve` does not load them.
     server = Server(str(checkpoint("qwen_vl")[0]), "--chat-template", "<img></img>" + PARTS, *SMALL_ON_A_GPU)

@@ -98,6 +98,13 @@ def counter(name):
     return sum(metric.value for metric in _llm.get_metrics() if metric.name == f"vllm:{name}")
 
 
+def checked(conversations, checks):
+    from vllm import SamplingParams
+
+    results = _llm.chat(conversations, SamplingParams(temperature=0, max_tokens=40), nolan_check=checks)
+    return [(output.text, output.nolan.model_dump()) for result in results for output in result.outputs]
+
+
 def _chat(conversations, sampling, fields):
     from vllm import SamplingParams
 

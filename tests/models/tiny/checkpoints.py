@@ -46,7 +46,7 @@ def build(config):
 
 def save(folder, model, processor, reference=Reference):
     # Published checkpoints, and so vLLM, have a level in CLIP's and SigLIP's names that transformers has since dropped.
-    nested = model.config.model_type in ("llava", "gemma3")
+    nested = model.config.model_type in ("llava", "gemma3", "paligemma")
     tower = "vision_tower.vision_model." if nested else "vision_tower."
     weights = {name.replace("vision_tower.", tower): weight for name, weight in model.state_dict().items()}
     model.save_pretrained(folder, state_dict=weights)
@@ -150,6 +150,19 @@ def gemma3(folder):
     # Its head is its embedding, so it would only repeat its input. This flips the sign of every other feature.
     model.model.language_model.norm.weight.data[::2] -= 2
     return save(folder, model, processor)
+
+
+def paligemma(folder):
+    """Its processor adds `<bos>` and a closing newline, and only beside an image."""
+    pixels, tokenizer = hf.SiglipImageProcessor(size=TILE, image_seq_length=16), vocabularies.gemma()
+    processor = hf.PaliGemmaProcessor(pixels, tokenizer)
+    config = hf.PaliGemmaConfig(
+        vision_config=VIT | {"model_type": "siglip_vision_model", "vision_use_head": False},
+        text_config=decoder(tokenizer, model_type="gemma", head_dim=32),
+        image_token_index=processor.image_token_id,
+        projection_dim=64,
+    )
+    return save(folder, build(config), processor)
 
 
 def internvl_hf(folder):
