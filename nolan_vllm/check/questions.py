@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 from vllm import RequestOutput, SamplingParams
 
@@ -61,6 +61,8 @@ class Questions:
         return {**self.rendered, "prompt": None, "prompt_token_ids": tokens, "mm_placeholders": places}
 
     def probability(self, result: RequestOutput) -> float | None:
-        (logprobs,) = cast(list[Any], result.outputs[0].logprobs)
+        if not (rows := result.outputs[0].logprobs):  # it was aborted
+            return None
+        logprobs: Any = rows[0]
         yes, no = (sum(math.exp(logprobs[token].logprob) for token in side) for side in (self.yes, self.no))
         return yes / (yes + no) if yes + no >= LEAST_MASS else None

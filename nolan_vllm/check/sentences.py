@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nolan_vllm.check.mentions import Mention, is_english, mentions
+from nolan_vllm.method.conversation import TURN
 
 LONGEST = 1000  # characters. A longer sentence is cut there
 END = re.compile(r"[.!?]+[\"\u201d')*]*(?=\s)|[\u3002\uff01\uff1f]|(?=[\r\n])")
@@ -13,6 +14,12 @@ NOT_AN_END = re.compile(r"(?:^[#* ]*\d+|\b(?:[A-Z]|Mrs?|Ms|Dr|St|No|vs|e\.g|i\.e
 JSON_START = re.compile(r'\s*(?:\{|\[\s*["{\[])')
 JSON_STRING = re.compile(r'"((?:[^"\\]|\\.)*+)(?:"(\s*:)?|\\?\Z)', re.DOTALL)
 FENCE = "```"
+# The answer to such a question quotes the picture, with no quotation marks.
+ASKS_TO_READ = re.compile(
+    r"\b(?:transcri|OCR\b|(?:read|extract|copy|type)(?: out| all| of| the)* text"
+    r"|what (?:is written|does [^.?]{1,60} say))",
+    re.IGNORECASE,
+)
 
 
 class Sentence(NamedTuple):
@@ -43,6 +50,7 @@ class Splitter:
 
     def __init__(self, quoted: str) -> None:
         self.quoted, self.pending, self.in_code, self.begun = quoted, "", False, False
+        self.is_reading = bool(ASKS_TO_READ.search(quoted[-LONGEST:].rpartition(TURN)[2]))
 
     def add(self, chunk: str, last: bool) -> Iterator[Sentence]:
         self.pending += chunk
@@ -58,7 +66,8 @@ class Splitter:
             gap, text, self.pending = self.pending[: -len(rest)], rest[:length], rest[length:]
             self.begun, self.in_code = True, self.in_code ^ (text.count(FENCE) % 2 == 1)
             is_code = self.in_code or text.startswith(FENCE)
-            yield Sentence(gap, text, [], "code") if is_code else _read(gap, text, self.quoted)
+            unread = "code" if is_code else "a transcription" if self.is_reading else None
+            yield Sentence(gap, text, [], unread) if unread else _read(gap, text, self.quoted)
         if last:
             yield Sentence(self.pending, "", [])
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 Message = dict[str, Any]
+TURN = "\f"  # between the messages of one speaker
 
 # vLLM tells a part's kind by its type or, if it has none or has a `uuid`, by its keys.
 VISUAL = frozenset({"image_url", "input_image", "image_pil", "image_embeds", "video_url", "video_embeds"})
@@ -51,4 +52,4 @@ def texts(message: Message) -> list[str]:
 
 
 def said_by_the_user(messages: list[Message]) -> str:
-    return "\n".join(text for message in messages if message.get("role") == "user" for text in texts(message))
+    return TURN.join("\n".join(texts(message)) for message in messages if message.get("role") == "user")

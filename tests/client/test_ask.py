@@ -87,6 +87,7 @@ def test_a_pipe_gets_the_answer_alone_and_no_heavy_import(tiny, arguments):
     assert not imported & {"vllm", "torch"}
 
 
+@pytest.mark.lora
 def test_json_has_both_sides_with_what_the_flags_asked_for(tiny, arguments, capsys, monkeypatch):
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(PICTURE)))
     flags = ["--json", "--compare", "--model", "adapter", "--mode", "base", "--gamma", "2", "--cutoff", "0"]

@@ -1,9 +1,11 @@
 """The object check on a server: its questions run in the engine while the answer goes on."""
 
 import asyncio
-from contextlib import aclosing
+from contextlib import aclosing, suppress
 from typing import Any
 from uuid import uuid4
+
+from vllm.exceptions import VLLMClientError
 
 from nolan_server import metrics
 from nolan_vllm.check.questions import MOST_NAMES, Questions
@@ -68,13 +70,15 @@ class Inspection:
                 self.probabilities[name] = None
 
     async def _answer(self, name: str) -> None:
+        probability = None
         async with self.turns, _turns:
             prompt, params = self.questions.prompt(name), self.questions.params
-            async with aclosing(
-                self.engine.generate(prompt, params, PREFIX + uuid4().hex, **self.placement)
-            ) as results:
-                *_, result = [result async for result in results]
-        probability = self.probabilities[name] = self.questions.probability(result)
+            results = self.engine.generate(prompt, params, PREFIX + uuid4().hex, **self.placement)
+            with suppress(VLLMClientError):  # the images left no room in the context for the question
+                async with aclosing(results):
+                    async for result in results:
+                        probability = self.questions.probability(result)
+        self.probabilities[name] = probability
         if probability is not None:
             metrics.CHECKED.inc()
             metrics.UNSUPPORTED.inc(probability < LEAST_PROBABILITY)

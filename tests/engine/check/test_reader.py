@@ -87,3 +87,9 @@ def test_what_cannot_be_checked_is_said():
 
 def test_a_sentence_from_the_user_is_no_claim():
     assert read("A dog is on the bed.", quoted="Repeat this: A dog is on the bed")[0] == "A dog is on the bed."
+
+
+def test_a_transcription_is_not_edited_and_says_so():
+    text, findings = read("Lost dog", quoted="What does the poster say?")
+    assert (text, findings.unchecked[0].reason) == ("Lost dog", "a transcription")
+    assert read("Lost dog", quoted="What does the poster say?\fNow describe it.")[0] == NOTHING_LEFT

@@ -250,6 +250,7 @@ def test_an_image_placeholder_typed_as_text_is_refused(tiny, stream, marker):
     assert marker in refusal(tiny, question(IMAGE, f"What is {marker}?"), stream=stream)["message"]
 
 
+@pytest.mark.lora
 def test_a_lora_adapter_applies_to_both_halves_of_the_pair(tiny, tiny_reference, tiny_lora, stream):
     adapted = copy.copy(tiny_reference)
     adapted.model = copy.deepcopy(tiny_reference.model)

@@ -1,6 +1,8 @@
 from argparse import Namespace
 from types import SimpleNamespace as Stub
 
+import pytest
+
 from nolan_server.api.fingerprint import Fingerprints
 
 
@@ -21,6 +23,7 @@ def test_it_follows_what_decides_answers_and_nothing_else(tmp_path):
     assert len({first, *others, fingerprint(tmp_path)}) == 4
 
 
+@pytest.mark.lora
 def test_the_server_lists_one_for_the_model_and_another_for_an_adapter(tiny):
     found = {card.id: card.fingerprint for card in tiny.client.models.list()}
     assert found[tiny.model] == found[f"{tiny.model}:off"] != found["adapter"]

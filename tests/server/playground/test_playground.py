@@ -137,6 +137,7 @@ def test_a_baseline_says_what_it_compared(page):
     expect(page.locator(".nolan h3")).to_contain_text("VCD")
 
 
+@pytest.mark.lora
 def test_the_controls_reach_the_request(tiny, page):
     expect(page.locator("#mode option")).to_contain_text(["default", *(f"{mode}: " for mode in MODES if mode != "off")])
     page.get_by_label("Model").select_option("adapter")

@@ -153,6 +153,7 @@ def test_with_no_image_it_says_that_it_did_not_check(default):
     assert report == {"mode": "off", "gamma": 0, "cutoff": 0, "check": "off"}
 
 
+@pytest.mark.lora
 def test_a_model_that_says_neither_yes_nor_no_gives_no_verdict(tiny):
     for model in (tiny.model, "adapter"):
         found = check(tiny, "A cat.", CAT, model=model).json()
