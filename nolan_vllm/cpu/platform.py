@@ -16,7 +16,8 @@ BLOCK_SIZE = 16
 POOL_TOKENS = 32_768
 ENCODER_CACHE_TOKENS = 16_384
 # These families size a video by its pixels, and the encoder's time grows with them.
-VIDEO_BY_PIXELS = ("qwen2_vl", "qwen2_5_vl", "qwen3_vl")
+VIDEO_SIZES: dict[str, Any] = {name: {"max_pixels": 512 * 512} for name in ("qwen2_vl", "qwen2_5_vl")}
+VIDEO_SIZES["qwen3_vl"] = {"size": {"shortest_edge": 64 * 64, "longest_edge": 512 * 512}}
 
 
 class TorchCpuPlatform(CpuPlatform):
@@ -74,8 +75,8 @@ class TorchCpuPlatform(CpuPlatform):
         if model is not None and (media := model.multimodal_config):
             media.skip_mm_profiling = True  # the pool's size does not depend on it
             given = media.mm_processor_kwargs or {}
-            if model.hf_config.model_type in VIDEO_BY_PIXELS and not given.keys() & {"max_pixels", "size"}:
-                media.mm_processor_kwargs = {"videos_kwargs": {"max_pixels": 512 * 512}} | given
+            if (size := VIDEO_SIZES.get(model.hf_config.model_type)) and not given.keys() & {"max_pixels", "size"}:
+                media.mm_processor_kwargs = {"videos_kwargs": size} | given
 
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import atexit
+import gc
 import os
 from argparse import Namespace
 from typing import Any
@@ -114,6 +115,7 @@ class Plugin:
         from nolan_server.middleware.drain import drain_on_sigterm
 
         state.server.config.http_protocol_class = with_header_deadline(state.server.config.http_protocol_class)
+        gc.set_threshold(700)  # Python's own again, as a request's garbage can hold images
         drain_on_sigterm(state, self.traffic)
         self.welcome = asyncio.create_task(welcome(state))
 

@@ -101,6 +101,8 @@ def test_json_has_both_sides_with_what_the_flags_asked_for(tiny, arguments, caps
             "text": expected["text"],
             "finish_reason": "length",
             "tokens": tokens,
+            "check": None,
+            **{name: [] for name in ("objects", "removed", "unchecked")},
         }
 
 

@@ -50,7 +50,9 @@ def test_each_gpu_is_requested_and_used(objects):
 
 def test_the_key_and_the_token_come_from_secrets(objects):
     secrets = {("nolan", "api-key"): "key", ("nolan", "hub-token"): "token"}
-    assert environment(objects, "server", secrets) == {"VLLM_API_KEY": "key", "HF_TOKEN": "token", "NOLAN_MODE": "base"}
+    expected = {"VLLM_API_KEY": "key", "HF_TOKEN": "token", "NOLAN_MODE": "base", "NOLAN_REQUIRE_GPU": "1"}
+    found = environment(objects, "server", secrets)
+    assert set(found.pop("NOLAN_SERVER_NAMES").split(",")) == {"nolan.example.com"} and found == expected
     assert pod(objects, "server")["spec"]["enableServiceLinks"] is False
 
 

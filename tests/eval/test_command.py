@@ -225,7 +225,7 @@ def test_the_page_shows_changed_answers_as_text_and_loads_nothing(scripted, nola
     scripted.script = lambda request: "Yes" if request.nolan_mode == "off" else "No <script>alert(1)</script>"
     nolan_eval("pope", questions, "--url", scripted.url, "--limit", 2)
     page = Path("nolan-eval/pope.html").read_text()
-    for shown in ("No &lt;script&gt;alert(1)", "2 better", "2 worse", "<circle", "url(data:image/jpeg;base64,"):
+    for shown in ("No &lt;script&gt;alert(1)", "2 better", "2 worse", "<rect", "url(data:image/jpeg;base64,"):
         assert shown in page
     for absent in ("<script", "src=", "href=", "://"):
         assert absent not in page

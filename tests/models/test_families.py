@@ -2,7 +2,7 @@
 
 from collections import Counter
 from functools import cache
-from itertools import product
+from itertools import groupby, product
 
 import pytest
 
@@ -91,8 +91,8 @@ def test_low_detail_gives_the_model_less_of_a_large_image(answers, name):
 def test_each_image_of_a_request_has_its_own_detail(answers, name):
     found = answers(name)
     low, high, both = (Counter(found[key].prompt) for key in (("large", "low"), ("large", "high"), "mixed"))
-    ((token, count),) = high.most_common(1)
-    assert both[token] == low[token] + count
+    _, token = max((len(list(run)), token) for token, run in groupby(found["large", "high"].prompt))  # an image's
+    assert both[token] == low[token] + high[token]
 
 
 @on_a_cpu

@@ -10,7 +10,7 @@ from vllm.sampling_params import StructuredOutputsParams
 
 from tests.models.support.comparison import PLUS, assert_fused, passes_of
 from tests.models.support.conversations import CONVERSATIONS
-from tests.models.support.engine import Failure, counter
+from tests.models.support.engine import Failure, counter, doctors_errors
 from tests.models.support.families import FAMILIES
 from tests.models.tiny import checkpoints
 
@@ -97,6 +97,12 @@ def test_sampled_tokens_keep_their_distribution(engine, checkpoint, without_draf
         return chi2_contingency([[side[key] for key in common] for side in (ours, other)]).pvalue
 
     assert chance(fused) > 0.01 > chance(plain)
+
+
+@pytest.mark.parametrize("options", [{}, {"speculative_config": NGRAM}], ids=["plain", "with drafts"])
+def test_the_doctor_passes_a_sound_engine(engine, checkpoint, options):
+    engine.load(checkpoint("llava")[0], **options)
+    assert max(engine.run(doctors_errors).values()) < 2e-3
 
 
 def test_one_engine_decodes_from_what_another_prefilled(engine, checkpoint, tmp_path):

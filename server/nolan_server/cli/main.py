@@ -1,9 +1,13 @@
 """The `nolan` command. Each subcommand imports what it needs, as vLLM alone takes seconds to load."""
 
 import argparse
+import gc
 import sys
 from importlib import import_module
 from importlib.metadata import version
+
+# Looking for garbage takes a fifth of the time of vLLM's imports. The engine's process imports this file first too.
+gc.set_threshold(50_000)
 
 COMMANDS = {
     "serve": ("nolan_server.cli.serve", "start the server; takes the flags of `vllm serve`"),

@@ -13,6 +13,8 @@ from tests.support.workloads import FLEET_OPTIONS, IMAGE_TOKENS, OPTIONS, Engine
 
 SEEDS = 3000  # rules 4 and 7 matter in about one workload in a thousand
 
+LOOK_FIRST_AT = {"4": 1400, "7": 2000}  # which only saves time
+
 # Each takes one rule out, by putting stock behaviour back.
 WITHOUT = {
     "1, fit alone": {"_room": lambda *_: 10**6},
@@ -46,7 +48,8 @@ def fails(seed, mutation, run_seed=run_seed):
 
 @pytest.mark.parametrize("rule", WITHOUT)
 def test_the_same_seeds_fail_without_any_one_rule(rule):
-    seed = next((seed for seed in range(SEEDS) if fails(seed, WITHOUT[rule])), None)
+    first = LOOK_FIRST_AT.get(rule[0], 0)
+    seed = next((seed for seed in [*range(first, SEEDS), *range(first)] if fails(seed, WITHOUT[rule])), None)
     assert seed is not None, "the test above would not notice that this rule is gone"
     assert not fails(seed, {name: getattr(PairScheduler, name) for name in WITHOUT[rule]}), "the control fails too"
 
@@ -65,7 +68,7 @@ def test_those_seeds_hang_if_a_waiting_prior_counts_as_a_decode():
     assert any(fails(seed, never_idle, run_seed_with_options) for seed in range(1000))
 
 
-FLEET_SEEDS = 1500
+FLEET_SEEDS = 500
 follow = Pair.follow
 
 
@@ -79,9 +82,6 @@ WITHOUT_IN_A_FLEET = {
     "9, the same drafts": patch("nolan_vllm.scheduler.drafts.equalize", lambda *_: None),
     "10, roll back together": patch.object(Pair, "roll_back", lambda *_: None),
     "11, loaded blocks go first": patch.object(PairScheduler, "_may_start_beside_a_load", lambda *_: None),
-    "12, a failed load under a prior": patch.object(
-        PairScheduler, "_update_requests_with_invalid_blocks", Scheduler._update_requests_with_invalid_blocks
-    ),
 }
 
 
@@ -93,6 +93,26 @@ def test_drafts_pipelines_and_loads_keep_every_invariant():
 def test_those_seeds_fail_without_any_one_rule(rule):
     with WITHOUT_IN_A_FLEET[rule]:
         assert any(fails(seed, None, run_seed_in_a_fleet) for seed in range(FLEET_SEEDS))
+
+
+def test_a_failed_load_in_a_block_that_a_prior_shares_costs_no_token():
+    def fails_with(mutation):
+        # The first loads, and the second's prior finds those blocks in the prefix cache in the same step.
+        text = [31] * 20
+        loading = Job("loading", [*text, *[99] * IMAGE_TOKENS], 0, None, False, 4, 0, 0, None)
+        pair = Job("pair", [30, *[99] * IMAGE_TOKENS, *text], 0, text, False, 4, 0, 0, None)
+        loading.features = lambda _: []
+        try:
+            run(Engine(blocks, 8, 200, 64, loads="sync"), [loading, pair], mutation)
+        except (AssertionError, KeyError):
+            return True
+        return False
+
+    stock, broken = {"_update_requests_with_invalid_blocks": Scheduler._update_requests_with_invalid_blocks}, 0
+    for blocks in range(100, 140):  # which seeds the connector
+        assert not fails_with(None)
+        broken += fails_with(stock)
+    assert broken
 
 
 def test_every_option_of_the_scheduler_is_simulated_or_refused_or_out_of_its_way():

@@ -98,6 +98,12 @@ def counter(name):
     return sum(metric.value for metric in _llm.get_metrics() if metric.name == f"vllm:{name}")
 
 
+def doctors_errors():
+    from nolan_server.cli.proof import largest_errors
+
+    return largest_errors(_llm)
+
+
 def checked(conversations, checks):
     from vllm import SamplingParams
 

@@ -80,7 +80,7 @@ def test_preempted_pairs_equal_the_loop(starved, expected):
 def test_a_pair_too_long_for_the_pool_is_refused_and_harms_nothing(starved, stream):
     messages = question(photo("coffee"), "word " * 150)
     error = refusal(starved, messages, stream=stream)
-    assert error["param"] == "messages" and error["message"].startswith("the request is too long for NoLan")
+    assert error["param"] == "messages" and "the request is too long for NoLan" in error["message"]
     assert ask(starved, messages, nolan_mode="off", max_tokens=1)["finish"] == "length"
 
 

@@ -48,7 +48,7 @@ def finished(page):
 
 def answers(page, text=None):
     if text:
-        page.get_by_label("Question", exact=True).fill(text)
+        page.locator("#question").fill(text)
     page.locator("#ask").click()
     return finished(page)
 
@@ -142,8 +142,9 @@ def test_the_controls_reach_the_request(tiny, page):
     expect(page.locator("#mode option")).to_contain_text(["default", *(f"{mode}: " for mode in MODES if mode != "off")])
     page.get_by_label("Model").select_option("adapter")
     page.locator("#mode").select_option("base")
-    for label, value in {"Gamma": "2.5", "Cutoff": "0", "Temperature": "0.7", "Question": "Whose cat?"}.items():
+    for label, value in {"Gamma": "2.5", "Cutoff": "0", "Temperature": "0.7"}.items():
         page.get_by_label(label, exact=True).fill(value)
+    page.locator("#question").fill("Whose cat?")
     add_fields(page, seed=1)
     fields = {"model": "adapter", "gamma": 2.5, "nolan_cutoff": 0, "temperature": 0.7, "max_tokens": 6, "seed": 1}
     expected = [ask(tiny, question(PICTURE, "Whose cat?"), nolan_mode=mode, **fields) for mode in ("off", "base")]
@@ -153,7 +154,7 @@ def test_the_controls_reach_the_request(tiny, page):
 def test_words_are_shaded_and_give_their_numbers_to_pointer_and_keyboard(tiny, page):
     fields = make_it_say(page, "A tortoiseshell cat, 猫猫.")
     show_divergence(page)
-    page.get_by_label("Question", exact=True).press("Enter")
+    page.locator("#question").press("Enter")
     assert finished(page) == ["A tortoiseshell cat, 猫猫."] * 2
     words, tooltip = page.locator(".word"), page.get_by_role("tooltip")
     expect(words).to_have_text(["A", "tortoiseshell", "cat", ",", "猫", "猫", "."])
