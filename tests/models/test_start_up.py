@@ -50,7 +50,7 @@ def test_a_prior_gets_the_tokens_that_a_processor_adds_beside_an_image(engine, t
     tokenizer = checkpoints.paligemma(tmp_path).processor.tokenizer
     engine.load(tmp_path)
     (answer,) = engine.chat([PICTURE], **PLUS)
-    assert answer.prior == [token for token in answer.prompt if token != tokenizer.convert_tokens_to_ids("<image>")]
+    assert answer.prior == answer.prompt[16:]  # the image's come first
     assert tokenizer.decode(answer.prior) == "<bos>What is this?\n"
 
 

@@ -21,6 +21,9 @@ def check_cost(prompt: Any, params: SamplingParams, choices: int, sender: Sender
         settings = len(msgspec.msgpack.encode(params))
     except (OverflowError, UnicodeError):
         raise Refusal("body", "a number in the request does not fit 64 bits, or a text is not Unicode") from None
+    # The engine would refuse only the later choices, once the stream had begun.
+    if (params.seed or 0) + params.n > 2**63:
+        raise Refusal("seed", "seed, plus one for each further choice, must fit a signed 64-bit number")
     if settings * choices > MOST_SETTINGS_BYTES:
         raise Refusal("n", f"stop strings and other settings are too long for {choices} choices; ask for fewer")
     if len(msgspec.msgpack.encode(params.structured_outputs)) > MOST_GRAMMAR_BYTES:

@@ -79,7 +79,6 @@ def test_each_side_is_what_the_api_answers_by_default(tiny, page):
     off, nolan = (ask(tiny, question(PICTURE), max_tokens=6, nolan_mode=mode) for mode in ("off", None))
     with page.expect_request(lambda sent: sent.method == "POST" and "nolan_mode" not in sent.post_data) as sent:
         assert answers(page) == [off["text"], nolan["text"]]
-    assert off["text"] != nolan["text"]
     assert not {"gamma", "nolan_cutoff"} & set(sent.value.post_data_json)
     assert sent.value.post_data_json["messages"] == question(PICTURE)
     expect(page.locator(".nolan .applied")).to_have_text(
@@ -148,7 +147,7 @@ def test_the_controls_reach_the_request(tiny, page):
     add_fields(page, seed=1)
     fields = {"model": "adapter", "gamma": 2.5, "nolan_cutoff": 0, "temperature": 0.7, "max_tokens": 6, "seed": 1}
     expected = [ask(tiny, question(PICTURE, "Whose cat?"), nolan_mode=mode, **fields) for mode in ("off", "base")]
-    assert answers(page) == [each["text"] for each in expected]
+    assert answers(page) == [each["text"] for each in expected] and expected[0]["text"] != expected[1]["text"]
 
 
 def test_words_are_shaded_and_give_their_numbers_to_pointer_and_keyboard(tiny, page):
