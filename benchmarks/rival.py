@@ -55,7 +55,9 @@ SIDES: dict[str, tuple[str, dict[str, Any], tuple[str, ...]]] = {
 
 @contextmanager
 def llama_cpp(command: str) -> Iterator[httpx.Client]:
-    http = httpx.Client(base_url=f"http://127.0.0.1:{(port := free_port())}", timeout=900)
+    # It may close a connection after a stream, just as the next request sets out on it.
+    port, headers = free_port(), {"Connection": "close"}
+    http = httpx.Client(base_url=f"http://127.0.0.1:{port}", timeout=900, headers=headers)
     arguments = [*shlex.split(command), "--host", "127.0.0.1", "--port", str(port)]
     with subprocess.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
@@ -107,6 +109,7 @@ def main() -> None:
                 # Questions about one image go one by one, so that either server finds the image in its cache.
                 first, whole = run(clients[SIDES[side][0]], SIDES[side][1], WORK[work](rng), work == "8 captions")
                 seconds[work, side].append(whole)
+                print(f"{work}, {side}: {first:.2f} s to the first text, {whole:.2f} s in all", flush=True)
                 if work == "1 caption" and side != "fix":
                     seconds["first token", side].append(first)
                     seconds["100 later tokens", side].append(100 * (whole - first) / (TOKENS - 1))

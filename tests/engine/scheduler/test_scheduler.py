@@ -109,7 +109,7 @@ def test_a_failed_load_in_a_block_that_a_prior_shares_costs_no_token():
         return False
 
     stock, broken = {"_update_requests_with_invalid_blocks": Scheduler._update_requests_with_invalid_blocks}, 0
-    for blocks in range(100, 140):  # which seeds the connector
+    for blocks in range(100, 200):  # which seeds the connector
         assert not fails_with(None)
         broken += fails_with(stock)
     assert broken
