@@ -1,6 +1,6 @@
 """The server against the paper's two-pass loop, and NoLan against `off`, side by side in one run.
 
-uv run python -m benchmarks.serving [MODEL] [--rounds 3] [--chart docs/images/speed.svg] [nolan serve flags]
+uv run python -m benchmarks.serving [MODEL] [--rounds 3] [--chart speed.svg] [nolan serve flags]
 """
 
 import argparse
