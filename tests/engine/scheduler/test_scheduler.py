@@ -96,7 +96,7 @@ def test_those_seeds_fail_without_any_one_rule(rule):
 
 
 def test_a_failed_load_in_a_block_that_a_prior_shares_costs_no_token():
-    def fails_with(mutation):
+    def fails_with(mutation, blocks):
         # The first loads, and the second's prior finds those blocks in the prefix cache in the same step.
         text = [31] * 20
         loading = Job("loading", [*text, *[99] * IMAGE_TOKENS], 0, None, False, 4, 0, 0, None)
@@ -110,8 +110,8 @@ def test_a_failed_load_in_a_block_that_a_prior_shares_costs_no_token():
 
     stock, broken = {"_update_requests_with_invalid_blocks": Scheduler._update_requests_with_invalid_blocks}, 0
     for blocks in range(100, 200):  # which seeds the connector
-        assert not fails_with(None)
-        broken += fails_with(stock)
+        assert not fails_with(None, blocks)
+        broken += fails_with(stock, blocks)
     assert broken
 
 
