@@ -6,7 +6,6 @@ Without a GPU it runs at a tiny size in Triton's interpreter, to check itself. T
 """
 
 import os
-import statistics
 import time
 from collections.abc import Callable
 from functools import partial
@@ -74,14 +73,21 @@ def kernel(vocab: int, pairs: int, mode: str, bandwidth: float) -> None:
 
 @torch.inference_mode()
 def decode_step(model: Any, batch: int) -> float:
+    """Milliseconds in a CUDA graph, as vLLM runs a step. Without one, the host's launch time hides the batch's size."""
     tokens = torch.randint(1000, (batch, CONTEXT), device=DEVICE)
     cache = model(tokens, use_cache=True, logits_to_keep=1).past_key_values
-    times = []
-    for _ in range(12):
-        started = time.perf_counter()
-        model(tokens[:, :1], past_key_values=cache, use_cache=True).logits.sum().item()
-        times.append(time.perf_counter() - started)
-    return 1e3 * statistics.median(times[2:])
+    # Every step then reads the same keys and values, and copies none, as with a paged cache.
+    cache.update = lambda key, value, layer, *_, **__: (cache.layers[layer].keys, cache.layers[layer].values)
+    token, position = tokens[:, :1], torch.full((batch, 1), CONTEXT, device=DEVICE)
+    rotation = model.model.rotary_emb(model.model.embed_tokens(token), position)
+
+    def step() -> None:
+        x = model.model.embed_tokens(token)
+        for layer in model.model.layers:
+            x = layer(x, position_embeddings=rotation, past_key_values=cache)
+        model.lm_head(model.model.norm(x))
+
+    return microseconds(step, graphed=True) / 1e3
 
 
 def main() -> None:

@@ -14,7 +14,7 @@ from torch import Tensor
 from nolan_vllm.method.rule import CLOSE, DEMOTION, OPENING_FLOOR, Rule, fuse
 from nolan_vllm.method.words import WordState
 
-BLOCK = 4096
+BLOCK = 2048  # on an H100, the best size from 1 pair to 256 taken together
 PARTIALS = 12
 
 # Columns of `rows`: a pair's two rows of the logits, and its row of the `WordState`.
@@ -175,11 +175,11 @@ class Fuser:
 
     def with_torch(self, logits: Tensor, judged: Tensor, out: Tensor, rows: Tensor, rules: Tensor) -> None:
         # A pair at a time: its rows then stay in the processor's cache.
-        for stats, (primary, prior, slot), rule in zip(self.stats, rows.tolist(), rules.tolist(), strict=False):
+        for pair, ((primary, prior, slot), rule) in enumerate(zip(rows.tolist(), rules.tolist(), strict=True)):
             m, u = logits[primary].float(), logits[prior].float()
             constrained = None if judged is logits else judged[primary].float()
             fused, divergence, alpha = fuse(m, u, Rule(*rule), constrained, self.words.at(slot, len(m)))
             # The log of each sum, by the one kernel that is quick: `logsumexp` takes several times as long.
             totals = (row.amax() - row.log_softmax(0).amax() for row in (m, u))
-            torch.stack([divergence, alpha, *totals, fused.amax(), fused[m.numpy().argmax()]], out=stats)
+            torch.stack([divergence, alpha, *totals, fused.amax(), fused[m.numpy().argmax()]], out=self.stats[pair])
             out[primary] = fused

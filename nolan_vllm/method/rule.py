@@ -49,6 +49,17 @@ class Fusion(NamedTuple):
     alpha: Tensor
 
 
+def _cautious_contrast(judged: Tensor, u: Tensor, top: Tensor, floor: float, words: Words) -> Tensor:
+    # Past the floor, a word gains nothing from being rare to the prior. So words that are read keep their order.
+    log_p = judged.log_softmax(-1)
+    log_q = (u + (judged * 0).nan_to_num(nan=-math.inf, neginf=-math.inf)).log_softmax(-1)  # of allowed tokens
+    least = torch.where(words.opening[..., None], math.log(OPENING_FLOOR), log_p + math.log(floor))
+    contrast = log_p - log_q.maximum(least)
+    # Only a word that is nearly as likely may take its place. Every other logit stays as it is.
+    rivals = log_p.exp().gt(log_p.gather(-1, top).exp() - CLOSE) & words.begins
+    return ((contrast - contrast.gather(-1, top)) * rivals).nan_to_num(nan=0, posinf=0, neginf=0)
+
+
 def fuse(m: Tensor, u: Tensor, rule: Rule, judged: Tensor | None = None, words: Words | None = None) -> Fusion:
     """Push the primary's logits `m` away from the prior's `u`, along the last axis, in float32.
 
@@ -71,17 +82,8 @@ def fuse(m: Tensor, u: Tensor, rule: Rule, judged: Tensor | None = None, words: 
         assert words is not None
         # Only a word that is new to the conversation is questioned. Spelling, copying, numbers and syntax are not.
         alpha = alpha * (words.begins.gather(-1, top) & ~words.said.gather(-1, top))[..., 0]
-    if rule.floor and alpha.any():
-        assert words is not None
-        # Past the floor, a word gains nothing from being rare to the prior. So words that are read keep their order.
-        log_p = judged.log_softmax(-1)
-        log_q = (u + (judged * 0).nan_to_num(nan=-math.inf, neginf=-math.inf)).log_softmax(-1)  # of allowed tokens
-        contrast = log_p - log_q.maximum(
-            torch.where(words.opening[..., None], math.log(OPENING_FLOOR), log_p + math.log(rule.floor))
-        )
-        # Only a word that is nearly as likely may take its place. Every other logit stays as it is.
-        rivals = log_p.exp().gt(log_p.gather(-1, top).exp() - CLOSE) & words.begins
-        contrast = ((contrast - contrast.gather(-1, top)) * rivals).nan_to_num(nan=0, posinf=0, neginf=0)
+        if alpha.any():
+            contrast = _cautious_contrast(judged, u, top, rule.floor, words)
 
     fused = torch.addcmul(m, alpha[..., None], contrast)
     plausible = best + (math.log(rule.cutoff) if rule.cutoff else -math.inf)

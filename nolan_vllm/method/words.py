@@ -65,5 +65,6 @@ class WordState:
             table.index_copy_(0, target, table[source])
 
     def at(self, slot: int, vocab: int) -> Words:
-        inside, opening = self.places[slot]
-        return Words(self.begins[inside, :vocab], self.said[slot, :vocab], opening.bool())
+        """It waits for the device, so it is for a CPU."""
+        place = self.places[slot]
+        return Words(self.begins[int(place[0]), :vocab], self.said[slot, :vocab], place[1].bool())

@@ -36,15 +36,17 @@ def batch(vocab, pairs=4, dtype=torch.float32, seed=0):
     return logits.to(DEVICE), judged.to(DEVICE), rows.to(DEVICE), rules.to(DEVICE)
 
 
-def fuser_for(pairs, vocab):
+def fuser_for(pairs, vocab, device=DEVICE):
     """Of every 7 tokens one is no word, and one is a word only after a space. Slots differ in their place."""
-    words = WordState([[".", "a", *[" a"] * 5][token % 7] for token in range(vocab)], pairs, DEVICE)
+    words = WordState([[".", "a", *[" a"] * 5][token % 7] for token in range(vocab)], pairs, device)
     words.places[1::2, 0], words.places[::3, 1], words.said[:, 4::5] = 1, 1, True
     return kernel.Fuser(words)
 
 
 def check(logits, judged, rows, rules, method="with_triton"):
-    fuser, out = fuser_for(len(rows), logits.shape[1]), torch.full(logits.shape, 7.0, device=DEVICE)
+    device = DEVICE if method == "with_triton" else torch.device("cpu")
+    logits, judged, rows, rules = (each.to(device) for each in (logits, judged, rows, rules))
+    fuser, out = fuser_for(len(rows), logits.shape[1], device), torch.full(logits.shape, 7.0, device=device)
     getattr(fuser, method)(logits, judged, out, rows, rules)
     for (primary, prior, slot), rule, stats in zip(rows.tolist(), rules.tolist(), fuser.stats, strict=True):
         m, u = logits[primary].float(), logits[prior].float()
@@ -137,3 +139,18 @@ def test_fusing_neither_syncs_nor_allocates_on_a_gpu():
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert torch.cuda.memory_stats()["allocation.all.allocated"] == before
+
+
+@pytest.mark.gpu
+def test_keeping_track_of_words_never_syncs_on_a_gpu():
+    words, tokens = fuser_for(4, 5000).words, torch.tensor([7, 9], device=DEVICE)
+    words.said.zero_()
+    first, second = torch.tensor([[0], [1]], device=DEVICE)
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        words.start(0, tokens)
+        words.append(first, tokens[:1] + 7)
+        words.copy(first, second)
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    assert words.said[1, [7, 9, 14]].all() and not words.said[2:].any()
