@@ -5,17 +5,16 @@ from importlib.metadata import entry_points
 
 from nolan_vllm.cpu import quiet
 
+# OpenMP reads this as torch is imported. Its threads would spin for milliseconds between kernels, which is many times
+# slower beside one other busy program.
+OPENMP = {"GOMP_SPINCOUNT": "10000"}
 # The engine's process inherits these.
-DEFAULT_ENVIRONMENT = {
+DEFAULT_ENVIRONMENT = OPENMP | {
     # Workers are on this machine, so their sockets need not listen on the network.
     "VLLM_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
     # Binding threads wants a NUMA node for each worker.
     "VLLM_CPU_OMP_THREADS_BIND": "nobind",
-    # OpenMP's threads spin for milliseconds between kernels. Beside one other busy program, that is many times slower.
-    "GOMP_SPINCOUNT": "10000",
-    # Each step reads every weight once, which is faster from huge pages.
-    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
     # oneDNN and torch's wrapper each keep a kernel of about 600 KB for every batch size that they have seen.
     "ONEDNN_PRIMITIVE_CACHE_CAPACITY": "64",
     "LRU_CACHE_CAPACITY": "64",

@@ -1,5 +1,6 @@
 """The platform's settings, and defaults that suit a laptop. Every default yields to its vLLM flag."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ if TYPE_CHECKING:
 GIB = 1 << 30
 MAX_MODEL_LEN = 8192
 BLOCK_SIZE = 16
+START_METHOD = "VLLM_WORKER_MULTIPROC_METHOD"
 POOL_TOKENS = 32_768
 ENCODER_CACHE_TOKENS = 16_384
 # These families size a video by its pixels, and the encoder's time grows with them.
@@ -83,10 +85,10 @@ class TorchCpuPlatform(CpuPlatform):
         parallel, scheduler, cache = vllm_config.parallel_config, vllm_config.scheduler_config, vllm_config.cache_config
         if parallel.worker_cls == "auto":
             parallel.worker_cls = "nolan_vllm.cpu.worker.Worker"
-        # The stock platform forces sync scheduling, and a second process for the sake of its native kernels.
-        kept = parallel.distributed_executor_backend, scheduler.async_scheduling
+        # The stock platform forces sync scheduling, and a second, spawned process for the sake of its native kernels.
+        kept = parallel.distributed_executor_backend, scheduler.async_scheduling, os.environ.get(START_METHOD, "spawn")
         super().check_and_update_config(vllm_config)
-        parallel.distributed_executor_backend, scheduler.async_scheduling = kept
+        parallel.distributed_executor_backend, scheduler.async_scheduling, os.environ[START_METHOD] = kept
         if vllm_config.model_config is not None and vllm_config.model_config.is_mm_prefix_lm:
             # As on CUDA: an image's tokens attend to its later ones, so they must all be in one step.
             scheduler.disable_chunked_mm_input = True

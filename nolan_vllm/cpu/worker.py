@@ -9,7 +9,7 @@ import torch
 from vllm.v1.worker.cpu_worker import CPUWorker
 
 from nolan_vllm.cpu import experts, memory, recurrent
-from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, sampling, speculation
+from nolan_vllm.cpu.kernels import bookkeeping, decode, layers, llama, sampling, speculation, token_lists
 
 # vLLM looks these up whether or not it will call them. Only the first is called: it binds memory to a NUMA node.
 _native = torch.library.Library("_C", "FRAGMENT")
@@ -39,6 +39,9 @@ class InterpretedWorker(CPUWorker):
     def load_model(self, **kwargs: Any) -> None:
         decode.share_threads()
         super().load_model(**kwargs)
+        # A connector moves each layer's cache from inside vLLM's attention.
+        if not (self.vllm_config.compilation_config.mode or self.vllm_config.kv_transfer_config):
+            llama.install(self.get_model())
         memory.release_freed()  # the weights as they were before packing
 
     def take_draft_token_ids(self) -> Any:
@@ -60,6 +63,7 @@ class InterpretedWorker(CPUWorker):
 class Worker(InterpretedWorker):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         bookkeeping.install()
+        token_lists.install()
         if kwargs["vllm_config"].speculative_config:
             speculation.install()
         super().__init__(*args, **kwargs)

@@ -7,7 +7,7 @@ import pytest
 from benchmarks.support.two_pass import contrast
 from tests.models.support.comparison import BASE, PLUS, assert_fused, assert_trace, passes_of
 from tests.models.support.conversations import CONVERSATIONS
-from tests.models.support.engine import Failure, counter, kv_groups
+from tests.models.support.engine import Failure, counter, kv_groups, on_a_cpu, remove_the_llama_loop
 from tests.models.support.families import DECODERS, FAMILIES
 
 ROUNDING = 0.4  # nats: bfloat16 keeps 8 bits of a logit, and of all that leads to it
@@ -39,6 +39,18 @@ def test_preempted_pairs_keep_their_windows_and_positions(engine, checkpoint, na
     assert set(engine.run(kv_groups)) == groups and engine.run(counter, "num_preemptions") > 0
     for conversation, answer in zip(conversations, answers, strict=True):
         assert_fused(answer, *passes_of(family, reference, conversation, answer))
+
+
+@on_a_cpu
+def test_8_bits_stay_near_float32_and_the_llama_loop_equals_vllms_modules(engine, checkpoint):
+    family, (folder, reference) = FAMILIES["llava"], checkpoint("llava")
+    engine.load(folder, quantization="int8", enable_prefix_caching=False)
+    batch = [CONVERSATIONS[each](family.size)[0] for each in family.prompts]
+    in_the_loop = engine.chat(batch, **PLUS)
+    assert engine.run(remove_the_llama_loop) == 1
+    for conversation, ours, stock in zip(family.prompts, in_the_loop, engine.chat(batch, **PLUS), strict=True):
+        assert (ours.tokens, ours.trace) == (stock.tokens, [pytest.approx(each, abs=2e-3) for each in stock.trace])
+        assert_trace(ours, *passes_of(family, reference, conversation, ours), ROUNDING)
 
 
 @pytest.mark.parametrize("name", DECODERS)

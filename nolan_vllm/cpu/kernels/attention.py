@@ -26,6 +26,8 @@ from nolan_vllm.cpu.kernels.layers import head_by_head
 RUN = 256
 # From this many tokens on, a run is faster head by head.
 LONG_RUN = 128
+# Up to this many pairs of a new token and a key, as in a step with drafts, each token attends as a decode does.
+FEW_SCORES = 4096
 NO_WINDOW = 1 << 31
 
 Ranges = list[tuple[int, int]]  # the first and last positions of images that attend both ways
@@ -56,7 +58,7 @@ class Run:
 class Metadata:
     runs: list[Run]
     decode: Callable[..., None] | None  # `decode.kernel`, bound to the sequences that are in no run
-    cells: tuple[Tensor, slice, Tensor]  # where in the cache this step's tokens go
+    cells: tuple[np.ndarray, slice, np.ndarray]  # where in the cache this step's tokens go
 
 
 class Builder(AttentionMetadataBuilder[Any]):
@@ -80,9 +82,10 @@ class Builder(AttentionMetadataBuilder[Any]):
             raise NotImplementedError("this model's attention pattern needs a GPU")
         starts, lengths = batch.query_start_loc.numpy()[: batch.num_reqs + 1], batch.seq_lens.numpy()[: batch.num_reqs]
         table, images = batch.block_table_tensor.numpy()[: batch.num_reqs], batch.mm_req_doc_ranges or {}
-        decodes = (np.diff(starts) == 1) & (self.kernel is not None)
+        new = np.diff(starts)
+        decodes = ((new == 1) | (new * lengths <= FEW_SCORES)) & (self.kernel is not None)
         for row, ranges in images.items():
-            decodes[row] &= all(not first < lengths[row] <= last + 1 for first, last in ranges)
+            decodes[row] &= all(not first < lengths[row] <= last + new[row] for first, last in ranges)
         runs = [
             run
             for row in np.flatnonzero(~decodes).tolist()
@@ -92,9 +95,11 @@ class Builder(AttentionMetadataBuilder[Any]):
         ]
         bound = None
         if self.kernel and decodes.any():
-            bound = partial(self.kernel, table[decodes], starts[:-1][decodes], lengths[decodes])
+            tokens = np.flatnonzero(decodes.repeat(new)).astype(np.int32)
+            rows = np.flatnonzero(decodes).repeat(new[decodes])
+            bound = partial(self.kernel, table[rows], tokens, lengths[rows] - (starts[rows + 1] - tokens - 1))
         blocks, offsets = np.divmod(batch.slot_mapping.numpy()[: starts[-1]], self.size)
-        return Metadata(runs, bound, (torch.from_numpy(blocks), slice(None), torch.from_numpy(offsets)))
+        return Metadata(runs, bound, (blocks, slice(None), offsets))
 
     def _runs(self, begin: int, end: int, length: int, blocks: np.ndarray, images: Ranges) -> Iterator[Run]:
         """For the sequence whose last tokens are `begin` to `end` of the batch."""
@@ -153,6 +158,10 @@ class Impl(AttentionImpl[Any]):
         cache[step.cells] = torch.cat([key, value], -1)
         if step.decode:
             step.decode(query.contiguous().numpy(), cache.numpy(), self.window, self.scale, output.numpy())
+        self.attend_in_runs(query, cache, step, output)
+        return output
+
+    def attend_in_runs(self, query: Tensor, cache: Tensor, step: Metadata, output: Tensor) -> None:
         for run in step.runs:
             pages = cache.index_select(0, run.pages).transpose(0, 1).flatten(1, 2)
             keys, values = pages[:, : run.width].chunk(2, -1)
@@ -163,7 +172,6 @@ class Impl(AttentionImpl[Any]):
                 output[run.tokens] = scaled_dot_product_attention(
                     queries[None], keys[None], values[None], mask, scale=self.scale, enable_gqa=True
                 )[0].transpose(0, 1)
-        return output
 
 
 class Backend(CPUAttentionBackend):

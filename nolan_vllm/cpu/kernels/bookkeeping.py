@@ -12,6 +12,7 @@ from vllm.triton_utils.dispatcher import register_kernels
 from vllm.v1.attention.backends.utils import PAD_SLOT_ID
 from vllm.v1.worker.gpu.block_table import BlockTables
 from vllm.v1.worker.gpu.buffer_utils import FusedStagedWriter, StagedWriteTensor
+from vllm.v1.worker.gpu.mm.rope import RopeState
 
 
 def _tokens(idx_mapping: Tensor, query_start_loc: Tensor) -> tuple[np.ndarray, np.ndarray]:
@@ -145,6 +146,18 @@ def compute_slot_mappings(
     return out[:, :num_tokens_padded]
 
 
+def prepare_positions(
+    self: RopeState, idx_mapping: Tensor, query_start_loc: Tensor, prefill_lens: Tensor, input_positions: Tensor
+) -> None:
+    """For models whose positions have several dimensions, as Qwen's do."""
+    slots, offsets = _tokens(idx_mapping, query_start_loc)
+    plain, out = input_positions.numpy()[: len(slots)], self.positions.numpy()[:, : len(slots)]
+    in_prompt = plain - offsets < prefill_lens.numpy()[slots]
+    table = self.prefill_positions.gpu.numpy().reshape(-1, self.num_dims, self.max_model_len)
+    out[:] = plain + self.prefill_delta.gpu.numpy()[slots]
+    out[:, in_prompt] = table[slots[in_prompt], :, plain[in_prompt]].T
+
+
 def apply_writes(
     out: Tensor,
     stride: int,
@@ -172,6 +185,7 @@ def apply_writes_of_groups(
 def install() -> None:
     BlockTables.gather_block_tables = gather_block_tables  # type: ignore[method-assign]
     BlockTables.compute_slot_mappings = compute_slot_mappings  # type: ignore[method-assign]
+    RopeState.prepare_positions = prepare_positions  # type: ignore[method-assign]
     FusedStagedWriter.apply = apply_writes_of_groups  # type: ignore[method-assign, assignment]
     functions = (
         prepare_prefill_inputs,

@@ -1,4 +1,4 @@
-"""Attention for sequences with one new token, compiled by Numba so that it reads the paged cache in place.
+"""Attention for one new token at a time, compiled by Numba so that it reads the paged cache in place.
 
 In torch that takes a copy of every key and value, and products too small for its kernels.
 """

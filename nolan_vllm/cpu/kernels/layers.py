@@ -45,7 +45,7 @@ def pack_linear(layer: Any, remove_weight: bool, narrow: bool = False, in_8_bits
     # An image encoder's time goes to arithmetic, so it would gain nothing from 8 bits.
     in_8_bits = in_8_bits and not ENCODER.search(getattr(layer, "prefix", ""))
     if (narrow or in_8_bits) and (panels := products.pack(layer.weight.detach(), in_8_bits)):
-        layer.cpu_linear = lambda x, weight, bias: products.multiply(panels, x, bias)
+        layer.packed, layer.cpu_linear = panels, lambda x, weight, bias: products.multiply(panels, x, bias)
     else:
         packed = torch.ops.mkldnn._reorder_linear_weight(layer.weight.detach(), 16)
         layer.cpu_linear = lambda x, weight, bias: (_opaque_multiply if is_compiling() else _multiply)(packed, x, bias)
@@ -84,12 +84,26 @@ def one_by_one(items: list[Any], **options: Any) -> Iterator[Any]:
         yield from group_and_batch_mm_kwargs([item], **options)
 
 
+def tile_by_tile(stock: Any) -> Any:
+    """For the same reason. A page's 17 tiles at once would also take over half a gigabyte."""
+
+    def forward(self: Any, tiles: Tensor, attention_mask: Tensor | None = None, varlen: Any = None) -> Tensor:
+        if attention_mask is not None or varlen is not None:
+            return stock(self, tiles, attention_mask, varlen)
+        return torch.cat([stock(self, tile) for tile in tiles.split(1)])
+
+    return forward
+
+
 def install(is_eager: bool, in_8_bits: bool) -> None:
     """`torch.compile` cannot trace Numba's kernels, so they are for an eager model."""
+    from vllm.model_executor.models.idefics2_vision_model import Idefics2Encoder
     from vllm.v1.worker.gpu.mm import encoder_runner
 
     # In the encoder's runner alone: a processor in this process still needs a request's images in one batch.
     encoder_runner.group_and_batch_mm_kwargs = one_by_one  # type: ignore[assignment]
+    if Idefics2Encoder.forward.__module__ != __name__:  # a script may load one model after another
+        Idefics2Encoder.forward = tile_by_tile(Idefics2Encoder.forward)  # type: ignore[method-assign]
     if is_eager:
         rows.install()
     register_kernels(

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from nolan_vllm.cpu import memory
 from nolan_vllm.cpu.kernels.tile import ROWS, WIDTH, tile
 
 BAND = 12 * ROWS  # rows that meet each panel in turn, while they are in the processor's cache
@@ -33,7 +34,7 @@ def pack(weight: Tensor, in_8_bits: bool = False) -> Packed | None:
     if narrow.dtype == torch.bfloat16:
         narrow = narrow.unflatten(2, (2, -1)).mT.contiguous().view(torch.uint32)[..., 0]
     panels = narrow.contiguous() if in_8_bits or narrow.dtype == torch.uint32 else narrow.contiguous().view(torch.int16)
-    return Packed(panels.numpy(), scales.numpy(), outputs)
+    return Packed(memory.on_huge_pages(panels.numpy()), scales.numpy(), outputs)
 
 
 @numba.njit(parallel=True, cache=True, error_model="numpy", fastmath={"contract"})
@@ -59,8 +60,12 @@ def _multiply(x, panels, scales, out):  # type: ignore[no-untyped-def]
             row += count
 
 
+def product(packed: Packed, x: np.ndarray) -> np.ndarray:
+    _multiply(x, packed.panels, packed.scales, out := np.empty((len(x), packed.outputs), np.float32))
+    return out
+
+
 def multiply(packed: Packed, x: Tensor, bias: Tensor | None) -> Tensor:
-    rows = np.ascontiguousarray(x.detach().numpy())
-    out = np.empty((*rows.shape[:-1], packed.outputs), np.float32)
-    _multiply(rows.reshape(-1, rows.shape[-1]), packed.panels, packed.scales, out.reshape(-1, packed.outputs))
-    return torch.from_numpy(out) if bias is None else torch.from_numpy(out).add_(bias)
+    rows = np.ascontiguousarray(x.detach().numpy()).reshape(-1, x.shape[-1])
+    out = torch.from_numpy(product(packed, rows).reshape(*x.shape[:-1], packed.outputs))
+    return out if bias is None else out.add_(bias)

@@ -47,6 +47,27 @@ def _is_plain(x: Tensor | None) -> bool:
     return x is not None and x.dtype == torch.float32 and x.ndim == 2
 
 
+def add_and_norm(x: np.ndarray, residual: np.ndarray, weight: np.ndarray, epsilon: float) -> tuple[np.ndarray, ...]:
+    """The sum's RMS norm, and the sum."""
+    total, out = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
+    _add_and_norm(np.ascontiguousarray(x), np.ascontiguousarray(residual), weight, epsilon, total, out)
+    return out, total
+
+
+def gate(x: np.ndarray) -> np.ndarray:
+    _gate(np.ascontiguousarray(x), out := np.empty((len(x), x.shape[1] // 2), np.float32))
+    return out
+
+
+def rotated(positions: np.ndarray, x: np.ndarray, table: np.ndarray) -> np.ndarray:
+    _rotate(positions, x := x.copy(), table)
+    return x
+
+
+def can_rotate(layer: Any) -> bool:
+    return layer.is_neox_style and layer.rotary_dim == layer.head_size and _is_plain(layer.cos_sin_cache)
+
+
 def install() -> None:
     """Each layer keeps vLLM's own code for the cases that are not covered here."""
     from vllm.model_executor.layers.activation import SiluAndMul
@@ -59,29 +80,17 @@ def install() -> None:
     def norm(self: Any, x: Tensor, residual: Any = None) -> Any:
         if not (_is_plain(x) and _is_plain(residual)) or self.variance_size_override:
             return stock_norm(self, x, residual)
-        total, out = np.empty(x.shape, np.float32), np.empty(x.shape, np.float32)
-        inputs = (np.ascontiguousarray(each.numpy()) for each in (x, residual))
-        _add_and_norm(*inputs, self.weight.data.numpy(), self.variance_epsilon, total, out)
-        return torch.from_numpy(out), torch.from_numpy(total)
+        results = add_and_norm(x.numpy(), residual.numpy(), self.weight.data.numpy(), self.variance_epsilon)
+        return tuple(map(torch.from_numpy, results))
 
-    def gate(x: Tensor) -> Tensor:
-        if not _is_plain(x):
-            return stock_gate(x)
-        _gate(np.ascontiguousarray(x.numpy()), out := np.empty((len(x), x.shape[1] // 2), np.float32))
-        return torch.from_numpy(out)
+    def activation(x: Tensor) -> Tensor:
+        return torch.from_numpy(gate(x.numpy())) if _is_plain(x) else stock_gate(x)
 
     def rotary(self: Any, positions: Tensor, query: Tensor, key: Any = None) -> Any:
-        is_usual = self.is_neox_style and self.rotary_dim == self.head_size and positions.ndim == 1
-        if not (is_usual and _is_plain(query) and _is_plain(key) and _is_plain(self.cos_sin_cache)):
+        if not (can_rotate(self) and positions.ndim == 1 and _is_plain(query) and _is_plain(key)):
             return stock_rotary(self, positions, query, key)
-        places, table, rotated = (
-            positions.numpy(),
-            self.cos_sin_cache.numpy(),
-            (query.numpy().copy(), key.numpy().copy()),
-        )
-        for each in rotated:
-            _rotate(places, each, table)
-        return torch.from_numpy(rotated[0]), torch.from_numpy(rotated[1])
+        places, table = positions.numpy(), self.cos_sin_cache.numpy()
+        return tuple(torch.from_numpy(rotated(places, each.numpy(), table)) for each in (query, key))
 
     RMSNorm.forward_native, RotaryEmbedding.forward_native = norm, rotary  # type: ignore[method-assign]
-    SiluAndMul.forward_native = staticmethod(gate)  # type: ignore[method-assign]
+    SiluAndMul.forward_native = staticmethod(activation)  # type: ignore[method-assign]

@@ -10,12 +10,14 @@ from traceback import walk_tb
 
 from pydantic import ValidationError
 
+from nolan_vllm.cpu import OPENMP
+
 DEFAULT_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 ENVIRONMENT = {
     "VLLM_NO_USAGE_STATS": "1",
     # Longer than any common load balancer keeps an idle connection, so that it never reuses one that we are closing.
     "VLLM_HTTP_TIMEOUT_KEEP_ALIVE": "620",
-}
+} | OPENMP
 DEFAULTS = {"model": DEFAULT_MODEL, "host": "127.0.0.1", "shutdown_timeout": 60, "mm_processor_cache_gb": 0.5}
 DEFAULTS |= {"enable_offline_docs": True}
 
@@ -38,11 +40,14 @@ def parse(argv: list[str], name: str, description: str) -> Namespace:
     from vllm.entrypoints.cli.serve import ServeSubcommand
     from vllm.entrypoints.common.startup import cli_env_setup
     from vllm.logger import configure_logging_from_args
+    from vllm.platforms import current_platform
     from vllm.utils.argparse_utils import FlexibleArgumentParser
 
     from nolan_server import options
     from nolan_vllm.config import SCHEDULER, WORKER_EXTENSION
 
+    if current_platform.is_cpu():  # the engine then has our imports, which are a third of a start
+        os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "fork")
     cli_env_setup()
     command, parser = ServeSubcommand(), FlexibleArgumentParser(prog="nolan")
     serve = command.subparser_init(parser.add_subparsers(dest="subparser"))
