@@ -9,7 +9,7 @@ from vllm.v1.worker.gpu.sample.logit_bias import (
     MAX_NUM_STOP_TOKEN_IDS,
 )
 
-from nolan_vllm.errors import Refusal
+from nolan_vllm.errors import LARGE_SEED, Refusal
 
 MOST_PENALTY = 1e6  # the runner holds it as a float32, and divides by it
 
@@ -29,7 +29,7 @@ def check_limits(params: SamplingParams) -> None:
         if tokens and len(tokens) > most:
             raise Refusal(name, f"{name} may hold {most} tokens{when}, got {len(tokens)}")
     if not -(2**63) <= (params.seed or 0) < 2**63:
-        raise Refusal("seed", "seed, plus one for each further choice, must fit a signed 64-bit number")
+        raise Refusal("seed", LARGE_SEED)
     if not 1 / MOST_PENALTY <= params.repetition_penalty <= MOST_PENALTY:
         raise Refusal("repetition_penalty", f"repetition_penalty must be from {1 / MOST_PENALTY:g} to {MOST_PENALTY:g}")
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from vllm import SamplingParams
 from vllm.multimodal.inputs import MultiModalFeatureSpec
+from vllm.platforms import current_platform
 from vllm.v1.request import Request
 
 from nolan_vllm.messages.roles import Primary, Prior, with_role
@@ -61,9 +62,9 @@ def _images(primary: Request, role: Primary, noise: Noise) -> list[MultiModalFea
 
 def make_pair(primary: Request, role: Primary, noise: Noise) -> Pair:
     assert primary.sampling_params is not None
-    # The prior's sample is thrown away. It is greedy only beside a greedy primary: that is cheapest, but one
-    # greedy row turns FlashInfer's sampler off for the whole batch.
-    temperature = 0.0 if primary.sampling_params.temperature == 0 else 1.0
+    # The prior's sample is thrown away. Greedy is cheapest, but on CUDA one greedy row turns FlashInfer's sampler off
+    # for the whole batch.
+    temperature = 1.0 if primary.sampling_params.temperature and current_platform.is_cuda() else 0.0
     params = SamplingParams(max_tokens=primary.max_tokens + 1, temperature=temperature)
     prior = PriorRequest(
         f"{primary.request_id}:prior",

@@ -147,6 +147,7 @@ class PairScheduler(Scheduler):
     # Rule 2: the primary gets no tokens until its prior is level with it.
 
     def schedule(self, throttle_prefills: bool = False) -> SchedulerOutput:
+        self._give_way_to_a_load()
         self._preempt_orphans()
         for request in self.running:
             if pair := self.by_prior.get(request):
@@ -298,13 +299,22 @@ class PairScheduler(Scheduler):
 
     def _may_start_beside_a_load(self, request: Request) -> bool | None:
         """None leaves it to rule 3."""
+        # A load takes blocks and no tokens, so rule 2 would not keep a primary from starting one before its prior.
+        if self.connector and (pair := self.by_primary.get(request)) and pair.prior.status != RequestStatus.RUNNING:
+            return False
         if self._holds_kv_blocks(request):
-            pair = self.by_primary.get(request)
-            return pair is None or pair.prior.status == RequestStatus.RUNNING
+            return True
         pair = self.opening
         if pair and pair.primary in self.by_primary and self._waits_with_blocks(pair.primary):
             return request is pair.prior
         return None
+
+    def _give_way_to_a_load(self) -> None:
+        # vLLM may hold a loaded request back until others have ended, and a prior that runs alone never ends.
+        if self.was_idle and len(self.running) == 1 and (pair := self._half_admitted()):
+            others = (request for request in self.kv_holding_waiting if request is not pair.primary)
+            if any(request.status != RequestStatus.WAITING_FOR_REMOTE_KVS for request in others):
+                self.orphans.append(pair.prior)
 
     def _waits_with_blocks(self, request: Request) -> bool:
         return request.status != RequestStatus.RUNNING and self._holds_kv_blocks(request)

@@ -5,11 +5,14 @@ uv run python -m tests.support.simulator --queue 10000  # time a burst of that m
 """
 
 import argparse
+import logging
 import random
+import sys
 import time
 from collections import Counter, deque
 from copy import copy
 from functools import cache
+from multiprocessing import get_context
 from queue import Queue
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -175,17 +178,28 @@ def burst(count, mutation=None):
 
 KINDS = (run_seed, run_seed_with_options, run_seed_in_a_fleet)
 
+
+def run_every_kind(seed):
+    try:
+        return sum((kind(seed) for kind in KINDS), Counter())
+    except AssertionError as error:
+        print(f"seed {seed}: {error}", flush=True)
+        return Counter(failures=1)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("count", type=int)
     parser.add_argument("--queue", action="store_true")
     args, total = parser.parse_args(), Counter(failures=0)
     base_config()
-    started = time.process_time()
-    for seed in range(1 if args.queue else args.count):
-        try:
-            total.update(burst(args.count) if args.queue else sum((kind(seed) for kind in KINDS), Counter()))
-        except AssertionError as error:
-            total["failures"] += 1
-            print(f"seed {seed}: {error}")
-    print(dict(total), f"in {time.process_time() - started:.1f} s of processor time")
+    logging.disable(logging.ERROR)  # vLLM logs each of the failures that the workloads stage
+    started = time.perf_counter()
+    if args.queue:
+        total.update(burst(args.count))
+    else:
+        with get_context("fork").Pool() as pool:
+            for counts in pool.imap_unordered(run_every_kind, range(args.count), chunksize=16):
+                total.update(counts)
+    print(dict(total), f"in {time.perf_counter() - started:.1f} s")
+    sys.exit(total["failures"] > 0)

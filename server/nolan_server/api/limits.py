@@ -7,7 +7,7 @@ from vllm import SamplingParams
 
 from nolan_server.media.sending import Sender, pixel_bytes
 from nolan_server.middleware.memory import claim
-from nolan_vllm.errors import Refusal
+from nolan_vllm.errors import LARGE_SEED, Refusal
 
 MOST_SETTINGS_BYTES = 32 * 2**20
 MOST_GRAMMAR_BYTES = 128 * 2**10
@@ -23,7 +23,7 @@ def check_cost(prompt: Any, params: SamplingParams, choices: int, sender: Sender
         raise Refusal("body", "a number in the request does not fit 64 bits, or a text is not Unicode") from None
     # The engine would refuse only the later choices, once the stream had begun.
     if (params.seed or 0) + params.n > 2**63:
-        raise Refusal("seed", "seed, plus one for each further choice, must fit a signed 64-bit number")
+        raise Refusal("seed", LARGE_SEED)
     if settings * choices > MOST_SETTINGS_BYTES:
         raise Refusal("n", f"stop strings and other settings are too long for {choices} choices; ask for fewer")
     if len(msgspec.msgpack.encode(params.structured_outputs)) > MOST_GRAMMAR_BYTES:

@@ -81,12 +81,20 @@ WITHOUT_IN_A_FLEET = {
     "2, wait for the token to reach the first stage": patch.object(Pair, "follow", follow_at_once),
     "9, the same drafts": patch("nolan_vllm.scheduler.drafts.equalize", lambda *_: None),
     "10, roll back together": patch.object(Pair, "roll_back", lambda *_: None),
-    "11, loaded blocks go first": patch.object(PairScheduler, "_may_start_beside_a_load", lambda *_: None),
+    "11, loaded blocks go first": patch.multiple(
+        PairScheduler, _may_start_beside_a_load=lambda *_: None, _give_way_to_a_load=lambda _: None
+    ),
 }
 
 
 def test_drafts_pipelines_and_loads_keep_every_invariant():
     assert [seed for seed in range(FLEET_SEEDS) if fails(seed, None, run_seed_in_a_fleet)] == []
+
+
+@pytest.mark.parametrize("seed", [4805, 9391, 12569, 18877])
+def test_loaded_blocks_never_stall_the_engine(seed):
+    """In three of these a primary could load before its prior ran. In the last a lone prior must give way."""
+    assert not fails(seed, None, run_seed_in_a_fleet)
 
 
 @pytest.mark.parametrize("rule", WITHOUT_IN_A_FLEET)
