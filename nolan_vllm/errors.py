@@ -7,6 +7,7 @@ from vllm.exceptions import VLLMValidationError
 NOT_A_CHAT = "this interface cannot apply NoLan to an image; send it as a chat message"
 NO_FILES = "this server stores no files, so it has no file_id; send the file itself, in base64"
 NO_FIX = "fix cannot edit an answer that must follow a schema, a grammar or a tool; set nolan_check to flag"
+LARGE_SEED = "seed, plus one for each further choice, must fit a signed 64-bit number"
 
 
 class SetupError(RuntimeError):

@@ -1,5 +1,6 @@
 """NoLan with no server, for scripts."""
 
+import atexit
 import os
 from collections.abc import Coroutine, Iterator, Sequence
 from typing import Any
@@ -38,6 +39,8 @@ class LLM(vllm.LLM):
         os.environ.setdefault("VLLM_NO_USAGE_STATS", "1")
         kwargs["additional_config"] = {**kwargs.get("additional_config", {}), OFFLINE: True}
         super().__init__(model, scheduler_cls=SCHEDULER, worker_extension_cls=WORKER_EXTENSION, **kwargs)
+        # In a script that made a temporary folder first, Python would wait for the engine before vLLM has stopped it.
+        atexit.register(self.llm_engine.engine_core._finalizer)  # type: ignore[attr-defined]
         install(self.renderer)
         self._pairer = Pairer(self.model_config, _now(probe(self.renderer, self._render())))
         self._asked: Iterator[tuple[Fields, Reporter]] = iter(())
@@ -135,17 +138,13 @@ class LLM(vllm.LLM):
             messages = self._with_pixels(messages, Loader(self.renderer, options["mm_processor_kwargs"]))
         limits = self.renderer.default_chat_tok_params.with_kwargs(**options["tokenization_kwargs"] or {})
         self._prompts = _now(self._pairer.prompts(messages, fields.decoding(), self._render(**options), limits))
-        reporter.applied = fields.decoding().applied_to(messages)
-        reporter.opens_a_turn = not options["continue_final_message"]
         self._checks.append(None)
-        if fields.nolan_check not in (None, "off"):
-            reporter.check = fields.nolan_check if count_images(messages) else "off"
-            if reporter.check != "off":
-                sample: Any = sample_question(messages)
-                shared = {name: options[name] for name in ("chat_template", "mm_processor_kwargs")}
-                (rendered,) = self._preprocess_chat([sample], chat_template_kwargs=TEMPLATE_OPTIONS, **shared)
-                questions = Questions(self.get_tokenizer(), sample, rendered)
-                self._checks[-1] = Check(questions, reporter.check == "fix", said_by_the_user(messages))
+        if reporter.start(messages, fields.decoding(), fields.nolan_check, options["continue_final_message"]):
+            sample: Any = sample_question(messages)
+            shared = {name: options[name] for name in ("chat_template", "mm_processor_kwargs")}
+            (rendered,) = self._preprocess_chat([sample], chat_template_kwargs=TEMPLATE_OPTIONS, **shared)
+            questions = Questions(self.get_tokenizer(), sample, rendered)
+            self._checks[-1] = Check(questions, reporter.check == "fix", said_by_the_user(messages))
         return self._prompts.primary
 
     def _add_request(self, prompt: Any, params: Any, *args: Any, **kwargs: Any) -> str:

@@ -9,6 +9,7 @@ from vllm.multimodal import MULTIMODAL_REGISTRY
 from vllm.renderers import BaseRenderer
 
 from nolan_vllm.errors import Refusal, SetupError
+from nolan_vllm.frontend.images.loader import as_url_part
 from nolan_vllm.method.conversation import Message
 from nolan_vllm.method.priors import without_images
 
@@ -81,6 +82,6 @@ async def probe(renderer: BaseRenderer[Any], render: Render) -> PriorCheck | Non
     )
     if not limits.get("image"):
         return None
-    image = {"type": "image_pil", "image_pil": Image.new("RGB", (224, 224), "gray")}
+    image = as_url_part(Image.new("RGB", (224, 224), "gray"))
     messages = [{"role": "user", "content": [image, {"type": "text", "text": "What is this?"}]}]
     return PriorCheck(renderer, await render(messages), await render(without_images(messages)))

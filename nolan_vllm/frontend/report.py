@@ -10,8 +10,9 @@ from vllm.tokenizers import TokenizerLike
 from vllm.tokenizers.detokenizer_utils import convert_prompt_ids_to_tokens, detokenize_incrementally
 
 from nolan_vllm.check.reader import Findings, Found, Removed, Unchecked
-from nolan_vllm.frontend.fields import OFF
+from nolan_vllm.frontend.fields import OFF, Decoding
 from nolan_vllm.messages.statistics import TokenStatistics, take_statistics
+from nolan_vllm.method.conversation import Message, count_images
 
 LOWEST_LOGPROB = -9999.0  # OpenAI's stand-in for -inf, which JSON lacks
 
@@ -82,6 +83,13 @@ class Reporter:
         self.tokens: dict[int, list[Token]] = defaultdict(list)
         self.findings: dict[int, Findings] = defaultdict(Findings)
         self.sent: dict[tuple[int, str], int] = defaultdict(int)
+
+    def start(self, messages: list[Message], asked: Decoding, check: str | None, continues: bool) -> bool:
+        """Note what applies to this conversation. True if its objects are to be checked."""
+        self.applied, self.opens_a_turn = asked.applied_to(messages), not continues
+        if check not in (None, "off"):
+            self.check = check if count_images(messages) else "off"
+        return self.check not in (None, "off")
 
     def record(self, result: RequestOutput) -> list[TokenStatistics]:
         """Take the statistics out of an engine's output, keep them for the trace, and return them."""

@@ -47,6 +47,12 @@ def data_url(data: bytes, kind: str) -> str:
     return f"data:{kind};base64,{pybase64.b64encode_as_string(data)}"
 
 
+def as_url_part(image: Image.Image) -> dict[str, Any]:
+    """The one form that every tokenizer takes: mistral-common reads each part again, and only from a URL."""
+    image.save(buffer := io.BytesIO(), "BMP")
+    return {"type": "image_url", "image_url": {"url": data_url(buffer.getvalue(), "image/bmp")}}
+
+
 class FileBytes(MediaIO[bytes]):
     """Has vLLM's connector fetch a file, and leave it undecoded."""
 
@@ -115,9 +121,8 @@ class Loader:
         if file and (scale := min((side or max(image.size)) / max(image.size), 1)) <= 0.5:
             image.draft(None, (int(image.width * scale) or 1, int(image.height * scale) or 1))  # a JPEG skips detail
         shown_image = pixels.as_shown(image, side, self.background)
-        if self.renderer.is_mistral_tokenizer:  # mistral-common reads each part again, and takes only a URL
-            shown_image.save(buffer := io.BytesIO(), "BMP")
-            return {"type": "image_url", "image_url": {"url": data_url(buffer.getvalue(), "image/bmp")}}
+        if self.renderer.is_mistral_tokenizer:
+            return as_url_part(shown_image)
         options = resolution.tiling_options(self.renderer.mm_processor, tiles, self.settings) if tiles else {}
         # vLLM's caches go by the bytes and by these.
         about = {"page": image.tell(), "size": shown_image.size, "background": self.background, "options": options}

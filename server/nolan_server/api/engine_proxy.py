@@ -25,7 +25,7 @@ from nolan_vllm.errors import NO_FIX, Refusal, shown, unpacked
 from nolan_vllm.frontend.prompts import Prompts
 from nolan_vllm.frontend.report import Reporter
 from nolan_vllm.frontend.shapes import readable
-from nolan_vllm.method.conversation import count_images, said_by_the_user
+from nolan_vllm.method.conversation import said_by_the_user
 from nolan_vllm.method.modes import MODES
 
 Handler = TypeVar("Handler")
@@ -77,6 +77,11 @@ class EngineProxy:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.engine, name)
 
+    def close(self) -> None:
+        """End the check's questions that are still open."""
+        if self.inspection:
+            self.inspection.close()
+
     def handler(self, stock: Handler, request: Any) -> Handler:
         handler, renderer = copy(stock), self._renderer()
         vars(handler).update(engine_client=self, online_renderer=renderer)
@@ -102,8 +107,8 @@ class EngineProxy:
             with as_refusal("messages"):
                 messages = readable(messages)
             asked, conversation = self.prompts.asked, list[Any]()
-            self.reporter.applied = asked.applied_to(messages)
-            self.reporter.opens_a_turn = not vars(request).get("continue_final_message")
+            continues = bool(vars(request).get("continue_final_message"))
+            is_checked = self.reporter.start(messages, asked, self.check, continues)
 
             async def render(each: list[Any]) -> Any:
                 # A parser changes the request, so only the primary, which comes last, gets it.
@@ -113,12 +118,10 @@ class EngineProxy:
 
             limits = request.build_tok_params(stock.model_config)
             self.prompts = await self.pairer.prompts(messages, asked, render, limits)
-            if self.check != "off":
-                self.reporter.check = self.check if count_images(messages) else "off"
-                if self.reporter.check == "fix" and calls_tools(request):
+            if is_checked:
+                if self.check == "fix" and calls_tools(request):
                     raise Refusal("nolan_check", NO_FIX)
-                if self.reporter.check != "off":
-                    self.inspection = await self.inspect(request, messages)
+                self.inspection = await self.inspect(request, messages)
             return conversation, [self.prompts.primary]
 
         # Before that, Responses turns its items into messages, and trips over those that it does not expect.

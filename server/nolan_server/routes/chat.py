@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -38,7 +38,7 @@ async def _deliver(proxy: EngineProxy, choice: int, message: Any, last: bool) ->
 
 async def _chunks(chunks: AsyncGenerator[Any], proxy: EngineProxy) -> AsyncGenerator[Any]:
     reporter, begun = proxy.reporter, set()
-    try:
+    with closing(proxy):
         async with aclosing(chunks):
             async for chunk in chunks:
                 choices: Any = chunk.choices if isinstance(chunk, ChatCompletionStreamResponse) else ()
@@ -53,9 +53,6 @@ async def _chunks(chunks: AsyncGenerator[Any], proxy: EngineProxy) -> AsyncGener
                         if choice.finish_reason:  # the SDKs' stream helpers keep only what is in a delta
                             choice.delta.nolan = reporter.report(choice.index).model_dump()
                 yield chunk
-    finally:
-        if proxy.inspection:
-            proxy.inspection.close()
 
 
 def with_nolan(handler: Any, proxy: EngineProxy) -> Any:
@@ -65,15 +62,12 @@ def with_nolan(handler: Any, proxy: EngineProxy) -> Any:
     async def chat_completion_full_generator(*args: Any, **kwargs: Any) -> Any:
         result: Any = await whole(*args, **kwargs)
         choices: Any = result.choices if isinstance(result, ChatCompletionResponse) else ()
-        try:
+        with closing(proxy):
             for choice in choices:
                 _feed(proxy, choice.index, choice.message)
             for choice in choices:
                 await _deliver(proxy, choice.index, choice.message, last=True)
                 choice.nolan = proxy.reporter.report(choice.index).model_dump()
-        finally:
-            if proxy.inspection:
-                proxy.inspection.close()
         return result
 
     handler.chat_completion_full_generator = chat_completion_full_generator

@@ -1,5 +1,6 @@
 """Checking a text from any source against its images."""
 
+from contextlib import closing
 from typing import Any
 
 from fastapi import APIRouter, Request
@@ -36,9 +37,7 @@ async def check(request: protocol.CheckRequest, raw_request: Request) -> Any:
     inspection, findings = await proxy.inspect(chat, earlier), Findings()
     inspection.placement = {"lora_request": handler._maybe_get_adapters(chat, supports_default_mm_loras=True)}
     inspection.quoted = ""  # the text is meant as a claim, even if a user's message has it too
-    try:
+    with closing(inspection):
         inspection.add(0, text)
         await inspection.take(0, findings, last=True)
-    finally:
-        inspection.close()
     return protocol.CheckResponse(objects=findings.objects, unchecked=findings.unchecked)

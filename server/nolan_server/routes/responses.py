@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, closing
 from itertools import count
 from typing import Any
 
@@ -27,21 +27,19 @@ async def _check_output(response: Any, proxy: EngineProxy) -> None:
     if (inspection := proxy.inspection) is None:
         return
     findings = proxy.reporter.findings[0] = Findings()
-    try:
+    with closing(proxy):
         for index, call in enumerate(item for item in response.output if item.type == "function_call"):
             inspection.add(0, call.arguments, index)
         for part in (part for item in response.output if item.type == "message" for part in item.content):
             inspection.add(0, part.text)
             part.text = await inspection.take(0, findings, last=True)
         await inspection.take(0, findings, last=True)
-    finally:
-        inspection.close()
 
 
 async def _checked_events(events: AsyncGenerator[Any], proxy: EngineProxy) -> AsyncGenerator[Any]:
     """Under `fix`, every event that repeats the text gets the edited one."""
     reporter, inspection, text = proxy.reporter, proxy.inspection, ""
-    try:
+    with closing(proxy):
         async with aclosing(events):
             async for event in events:
                 if event.type in ("response.created", "response.in_progress"):
@@ -66,9 +64,6 @@ async def _checked_events(events: AsyncGenerator[Any], proxy: EngineProxy) -> As
                 if (reporter.traced or inspection) and event.type.endswith(".delta"):
                     event.nolan = reporter.news(0).model_dump()
                 yield event
-    finally:
-        if inspection:
-            inspection.close()
 
 
 def _with_nolan(handler: Any, proxy: EngineProxy, store: Store) -> None:

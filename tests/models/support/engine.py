@@ -98,6 +98,12 @@ def counter(name):
     return sum(metric.value for metric in _llm.get_metrics() if metric.name == f"vllm:{name}")
 
 
+def remove_the_llama_loop():
+    """How many decoders had it. They go back to vLLM's modules."""
+    (model,) = _llm.apply_model(lambda model: model)
+    return sum(bool(vars(each).pop("forward", None)) for each in model.modules() if type(each).__name__ == "LlamaModel")
+
+
 def doctors_errors():
     from nolan_server.cli.proof import largest_errors
 
