@@ -14,9 +14,10 @@ from collections.abc import AsyncIterator
 
 import aiohttp
 
-from benchmarks.support.heavy import CHAT, HEAVY
+from benchmarks.support.heavy import CHAT, HEAVY, downloads
 from benchmarks.support.photos import fresh_jpeg, question
 from benchmarks.support.server import SMOL, Server, processor
+from benchmarks.support.site import ALLOWED, site
 
 MOST_DELAY, MOST_GIB, MOST_GIB_FOR_A_CROWD, CROWD = 0.5, 1, 2, 1000
 
@@ -54,9 +55,9 @@ def main() -> None:
     parser.add_argument("model", nargs="?", default=SMOL)
     args, flags = parser.parse_known_args()
     rng, failed = random.Random(0), False
-    cases = [(name, *make(rng), 1) for name, make in HEAVY.items()]
     photograph = {"messages": question(fresh_jpeg(rng, (4000, 3000)))}
-    with Server(args.model, *flags) as server:
+    with Server(args.model, *ALLOWED, *flags) as server, site() as address:
+        cases = [(name, *make(rng), 1) for name, make in (HEAVY | downloads(address)).items()]
         print(processor())
         server.http.post(CHAT, json={"messages": question(fresh_jpeg(rng)), "max_tokens": 2}).raise_for_status()
         for name, path, body, copies in [*cases, (f"{CROWD} photographs of 12 megapixels", CHAT, photograph, CROWD)]:

@@ -111,7 +111,7 @@ def cases(server: Server, rng: random.Random, scratch: str) -> dict[str, Case]:
         "20 logprobs": partial(chat, logprobs=True, top_logprobs=20),
         "n = 8": partial(chat, n=8, temperature=1),
         "Messages": messages,
-        "a PDF": partial(pdf, (640, 480)),
+        "a PDF": partial(pdf, (600, 450)),
         "12 megapixels": partial(chat, size=(4000, 3000)),
         "5 tiles": partial(chat, size=LARGE),
         "5 tiles, Responses": partial(responses, LARGE),
@@ -135,7 +135,7 @@ def measure(name: str, case: Case, rounds: int) -> None:
             work(mode)
             seconds[mode].append(time.perf_counter() - started)
     ratios = [ours / off for ours, off in zip(seconds["floor"], seconds["off"], strict=True)]
-    print(f"{name:22} {spread(seconds['plus']):30} over off {spread(ratios)}", flush=True)
+    print(f"{name:22} {spread(seconds['floor']):30} over off {spread(ratios)}", flush=True)
 
 
 def offline(model: str, rng: random.Random, rounds: int) -> None:

@@ -21,9 +21,14 @@ def _schema(rng: random.Random) -> dict[str, Any]:
     return {"structured_outputs": {"json": {"type": "object", "properties": fields, "required": list(fields)}}}
 
 
-HEAVY: dict[str, Callable[[random.Random], tuple[str, dict[str, Any]]]] = {
+Maker = Callable[[random.Random], tuple[str, dict[str, Any]]]
+HEAVY: dict[str, Maker] = {
     "1,025 biases": lambda _: (CHAT, {"messages": HELLO, "logit_bias": dict.fromkeys(map(str, range(1025)), 1)}),
     "128 stop ids": lambda _: (CHAT, {"messages": HELLO, "stop_token_ids": list(range(100, 228)), "min_tokens": 1}),
+    "128 choices with 60 bad words": lambda _: (
+        CHAT,
+        {"messages": HELLO, "n": 128, "temperature": 1, "bad_words": [f"bad{index}" for index in range(60)]},
+    ),
     "2 MiB of text": lambda _: ("/v1/completions", {"prompt": "word " * 419_000, "truncate_prompt_tokens": 64}),
     "60 MiB of text": lambda _: ("/v1/completions", {"prompt": "word " * 12_000_000, "truncate_prompt_tokens": 64}),
     "250,000 tokens to decode": lambda _: ("/detokenize", {"tokens": [2644] * 249_000}),
@@ -38,3 +43,20 @@ HEAVY: dict[str, Callable[[random.Random], tuple[str, dict[str, Any]]]] = {
         {"messages": [*question(fresh_jpeg(rng)), {"role": "assistant", "content": "A cat and a cup. " * 1880}]},
     ),
 }
+
+
+def downloads(site: str) -> dict[str, Maker]:
+    def of(kind: str, count: int) -> Maker:
+        def make(rng: random.Random) -> tuple[str, dict[str, Any]]:
+            urls = ({"url": f"{site}/{kind}/{rng.random()}"} for _ in range(count))
+            parts = [{"type": "image_url", "image_url": url} for url in urls]
+            return CHAT, {"messages": [{"role": "user", "content": parts}]}
+
+        return make
+
+    return {
+        "64 URLs of 47 MiB": of("huge", 64),
+        "5 URLs of 47 MiB": of("huge", 5),
+        "64 URLs that never end": of("slow", 64),
+        "a URL that is busy at first": of("busy", 1),
+    }

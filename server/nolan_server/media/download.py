@@ -1,6 +1,7 @@
 """Fetching a client's URL without becoming its way into our network."""
 
 import asyncio
+import io
 import ipaddress
 import math
 import socket
@@ -66,13 +67,13 @@ async def _get(url: URL, options: Options, budget: MediaRequestDownloadBudget) -
             return urljoin(str(url), reply.headers["Location"])
         if reply.status != 200:
             raise aiohttp.ClientResponseError(reply.request_info, (), status=reply.status)
-        body, limit = bytearray(), min(options.max_download_mb, envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB or math.inf)
+        body, limit = io.BytesIO(), min(options.max_download_mb, envs.VLLM_MAX_MEDIA_DOWNLOAD_SIZE_MB or math.inf)
         async for chunk in reply.content.iter_chunked(2**16):
-            body += chunk
-            if max(len(body), reply.content_length or 0) > limit * 2**20:
+            body.write(chunk)
+            if max(body.tell(), reply.content_length or 0) > limit * 2**20:
                 raise Refusal("image_url", f"the image is over {limit:g} MiB; send a smaller one")
             budget.charge(len(chunk))
-        return bytes(body)
+        return body.getvalue()  # which makes no copy
 
 
 async def _get_patiently(url: URL, options: Options, budget: MediaRequestDownloadBudget) -> bytes | str:

@@ -24,6 +24,7 @@ from nolan_vllm.method.conversation import Message, count_images, expand_parts, 
 # A small file can hold a huge image, so only a few requests at a time have large ones decoded.
 LARGE_PIXELS = 4_000_000
 LARGE_AT_ONCE, SMALL_AT_ONCE = 2, 8
+FILES_AT_ONCE = 8  # of one request. More fast downloads than this hold up the event loop
 LONGEST_URL = 2**16
 
 
@@ -87,10 +88,15 @@ async def _fetch(source: Source, loader: Loader, options: Options, budget: Media
 
 
 async def _fetch_all(sources: list[Source], loader: Loader, options: Options) -> list[bytes]:
-    budget = Budget()
+    budget, turns = Budget(), asyncio.Semaphore(FILES_AT_ONCE)
+
+    async def in_turn(source: Source) -> bytes:
+        async with turns:
+            return await _fetch(source, loader, options, budget)
+
     try:
         async with asyncio.TaskGroup() as group:  # the first failure stops the rest
-            tasks = [group.create_task(_fetch(source, loader, options, budget)) for source in sources]
+            tasks = [group.create_task(in_turn(source)) for source in sources]
     except ExceptionGroup as failures:
         raise failures.exceptions[0] from None
     return [task.result() for task in tasks]

@@ -95,7 +95,9 @@ class Admission:
                     chunks.append(chunk)
                     stall.reschedule(min(loop.time(), started + size / SLOWEST_BYTES_A_SECOND) + BODY_STALL_SECONDS)
         except TimeoutError:
-            return error_response(408, "the body stopped arriving, or came too slowly")
+            late = error_response(408, "the body stopped arriving, or came too slowly")
+            late.headers["Connection"] = "close"
+            return late
         except RetryableRequestError as error:
             return error_response(503, str(error))
         body, most = b"".join(chunks), int((self.options.max_text_mb or max(2, self.traffic.context / 2**16)) * 2**20)

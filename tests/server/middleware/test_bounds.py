@@ -49,7 +49,8 @@ def test_a_request_that_never_ends_is_closed(sent, answer):
             await asyncio.sleep(0.01)
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         writer.write(sent)
-        assert await asyncio.wait_for(reader.read(12), 20) == answer
+        whole = await asyncio.wait_for(reader.read(), 3)  # less than uvicorn keeps an idle connection
+        assert whole[:12] == answer
         writer.close()
         server.should_exit = True
         await serving
