@@ -27,8 +27,8 @@ def missing_parts(config: VllmConfig) -> list[str]:
 def refused_options(config: VllmConfig) -> list[str]:
     parallel, scheduler, model = config.parallel_config, config.scheduler_config, config.model_config
     options = {
-        "over two pipeline stages without --async-scheduling, as a token could be used before it has arrived": (
-            parallel.pipeline_parallel_size > 2 and not scheduler.async_scheduling
+        "over two pipeline stages, or two with speculation, without --async-scheduling: a token could be used early": (
+            parallel.pipeline_parallel_size > (1 if config.speculative_config else 2) and not scheduler.async_scheduling
         ),
         "context parallelism (--decode-context-parallel-size)": parallel.decode_context_parallel_size > 1,
         "context parallelism (--prefill-context-parallel-size)": parallel.prefill_context_parallel_size > 1,
@@ -50,9 +50,6 @@ def refused_options(config: VllmConfig) -> list[str]:
             "enable_adaptive_verification, which would give a pair's halves different drafts": (
                 speculation.enable_adaptive_verification
             ),
-            "--speculative-config beside --pipeline-parallel-size": parallel.pipeline_parallel_size > 1,
-            "--speculative-config on a model with Mamba or linear attention": model.is_hybrid
-            or model.is_attention_free,
         }
     return [option for option, is_set in options.items() if is_set]
 

@@ -1,12 +1,33 @@
 """Torch for linear attention by the gated delta rule, as in Qwen3.5. It takes one token at a time."""
 
+from collections.abc import Iterator
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from vllm.utils.torch_utils import LayerNameType, _resolve_layer_name
+
+
+class Span(NamedTuple):
+    tokens: Tensor  # its places in the batch
+    slots: list[int]  # where its state goes: after each token if it may have drafts, and otherwise after the last
+    kept: int  # which of the slots has its state now, by how many drafts were accepted
+    is_new: bool
+
+
+def _spans(step: Any) -> Iterator[Span]:
+    if step.non_spec_query_start_loc is not None:
+        places = step.non_spec_token_indx if step.num_spec_decodes else torch.arange(step.num_actual_tokens)
+        for row, (start, end) in enumerate(pairwise(step.non_spec_query_start_loc.tolist())):
+            if start < end:
+                is_new = row >= step.num_decodes and not step.has_initial_state[row]
+                yield Span(places[start:end], [int(step.non_spec_state_indices_tensor[row])], 0, is_new)
+    for row in range(step.num_spec_decodes):
+        start, end = step.spec_query_start_loc[row : row + 2]
+        slots, accepted = step.spec_state_indices_tensor[row].tolist(), int(step.num_accepted_tokens[row])
+        yield Span(step.spec_token_indx[start:end], slots, accepted - 1, False)
 
 
 def gated_delta(mixed_qkv: Tensor, b: Tensor, a: Tensor, core_attn_out: Tensor, layer_name: LayerNameType) -> None:
@@ -20,15 +41,15 @@ def gated_delta(mixed_qkv: Tensor, b: Tensor, a: Tensor, core_attn_out: Tensor, 
     step, (windows, memories) = context.attn_metadata[layer.prefix], layer.kv_cache
     windows = windows if is_conv_state_dim_first() else windows.mT
     decay = (-layer.A_log.float().exp() * functional.softplus(a.float() + layer.dt_bias)).exp()
-    for row, (start, end) in enumerate(pairwise(step.non_spec_query_start_loc.tolist())):
-        if start == end:
-            continue
-        slot = step.non_spec_state_indices_tensor[row].item()
-        window, memory = windows[slot], memories[slot]  # the latest inputs, and [heads, value size, key size]
-        if row >= step.num_decodes and not step.has_initial_state[row]:
+    width = layer.conv1d.weight.shape[-1] - 1
+    for tokens, slots, kept, is_new in _spans(step):
+        # The latest inputs, and [heads, value size, key size].
+        window, memory = windows[slots[0], :, kept : kept + width], memories[slots[kept]]
+        if is_new:
             window.zero_(), memory.zero_()
-        inputs = torch.cat([window, mixed_qkv[start:end].T], 1)
-        window.copy_(inputs[:, end - start :])
+        inputs, memory = torch.cat([window, mixed_qkv[tokens].T], 1), memory.clone()
+        saved = min(len(slots), len(tokens))  # for how many of its last tokens the state is saved
+        windows[slots[0], :, : width + saved - 1] = inputs[:, len(tokens) - saved + 1 :]
         mixed = functional.silu(functional.conv1d(inputs, layer.conv1d.weight, layer.conv1d.bias, groups=len(inputs)))
         query, key, value = (each[0].to(memory.dtype) for each in layer.rearrange_mixed_qkv(mixed.T.contiguous()))
         query, key = (
@@ -37,11 +58,14 @@ def gated_delta(mixed_qkv: Tensor, b: Tensor, a: Tensor, core_attn_out: Tensor, 
             )
             for each in (query, key)
         )
-        for token, q, k, v in zip(range(start, end), query * query.shape[-1] ** -0.5, key, value, strict=True):
+        each_token = zip(tokens.tolist(), query * query.shape[-1] ** -0.5, key, value, strict=True)
+        for index, (token, q, k, v) in enumerate(each_token, saved - len(tokens)):
             memory *= decay[token, :, None, None]
             correction = (v - (memory @ k[..., None])[..., 0]) * b[token, :, None].sigmoid()
             memory += correction[..., None] * k[:, None]
             core_attn_out[token] = (memory @ q[..., None])[..., 0]
+            if index >= 0:
+                memories[slots[index]] = memory
 
 
 def install() -> None:

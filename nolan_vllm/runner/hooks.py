@@ -29,6 +29,8 @@ class FusingRunner(Runner):
         if type(self.model_state).custom_sampler is not ModelState.custom_sampler:
             raise SetupError(f"NoLan cannot run {type(self.model).__name__}, which has a sampler of its own.")
         self.twins = Twins(self.req_states)
+        if self.num_speculative_steps:
+            self._roll_priors_states_back()
         if not self.is_last_pp_rank:
             return
         tokenizer, drafts = cached_tokenizer_from_config(self.model_config), self.num_speculative_steps
@@ -46,6 +48,15 @@ class FusingRunner(Runner):
             return (logits if self.sampling is None else self.fusion.fuse(logits, *self.sampling)).float()
 
         self.model_state.compute_sample_logits = compute_sample_logits  # type: ignore[method-assign]
+
+    def _roll_priors_states_back(self) -> None:
+        # Mamba and linear attention keep a state for each draft, and go on from that of the last one accepted.
+        stock = self.model_state.postprocess_state
+
+        def postprocess_state(slots: torch.Tensor, counts: torch.Tensor | int, *args: Any) -> None:
+            stock(slots, counts if isinstance(counts, int) else self.twins.accepted(slots, counts), *args)
+
+        self.model_state.postprocess_state = postprocess_state  # type: ignore[method-assign, assignment]
 
     def add_requests(self, scheduler_output: SchedulerOutput) -> None:
         # New and resumed requests get their slots here.
@@ -71,16 +82,24 @@ class FusingRunner(Runner):
         return result
 
     def postprocess_sampled(
-        self, idx_mapping: torch.Tensor, sampled_tokens: torch.Tensor, num_sampled: torch.Tensor, *args: Any, **kw: Any
+        self,
+        idx_mapping: torch.Tensor,
+        sampled_tokens: torch.Tensor,
+        num_sampled: torch.Tensor,
+        num_rejected: torch.Tensor,
+        query_start_loc: torch.Tensor | None = None,
+        draft_tokens: torch.Tensor | None = None,
     ) -> None:
-        # Every stage learns of new tokens here: the last at once, and the others some steps later.
-        super().postprocess_sampled(idx_mapping, sampled_tokens, num_sampled, *args, **kw)
-        self.twins.pass_on(idx_mapping, sampled_tokens, num_sampled)
+        # Every stage learns of new tokens here: the last at once, and the others later, with the next drafts.
+        super().postprocess_sampled(
+            idx_mapping, sampled_tokens, num_sampled, num_rejected, query_start_loc, draft_tokens
+        )
+        self.twins.pass_on(idx_mapping, sampled_tokens, num_sampled, draft_tokens)
 
     def sample_tokens(self, grammar_output: GrammarOutput | None) -> Any:
         # The next step's drafts are made near its end.
         state, result = self.execute_model_state, super().sample_tokens(grammar_output)
-        if state is not None and self.num_speculative_steps:
+        if state is not None and self.num_speculative_steps and self.is_last_pp_rank:
             self.fusion.share_drafts(state.input_batch)
         return result
 

@@ -41,8 +41,10 @@ class Twins:
             self.waiting = {key: other for key, other in self.waiting.items() if other != slot}
         self.is_primary[slot] = self.is_prior[slot] = False
 
-    def pass_on(self, slots: torch.Tensor, tokens: torch.Tensor, counts: torch.Tensor) -> None:
-        """Append what these slots sampled to their priors. vLLM's kernel skips a slot of NONE."""
+    def pass_on(
+        self, slots: torch.Tensor, tokens: torch.Tensor, counts: torch.Tensor, drafts: torch.Tensor | None
+    ) -> None:
+        """Give the priors of these slots their tokens, and any drafts. vLLM's kernel skips a slot of NONE."""
         input_batch.post_update(
             idx_mapping=self.prior_of[slots].to(slots.dtype),
             num_computed_tokens=self.requests.num_computed_tokens.gpu,
@@ -54,4 +56,11 @@ class Twins:
             query_start_loc=None,
             all_token_ids=self.requests.all_token_ids.gpu,
             total_len=self.requests.total_len.gpu,
+            draft_tokens=drafts,
+            draft_tokens_out=self.requests.draft_tokens,
         )
+
+    def accepted(self, slots: torch.Tensor, counts: torch.Tensor) -> torch.Tensor:
+        """How many tokens each of these slots gains. A prior samples none, and gains its primary's."""
+        gains = counts.new_zeros(len(self.prior_of)).index_put_((self.prior_of[slots],), counts)
+        return counts + gains[slots]

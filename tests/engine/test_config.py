@@ -18,7 +18,7 @@ from tests.support.simulator import base_config
         ("parallel_config", "enable_batch_sharded_sampling", True, "--enable-batch-sharded-sampling"),
         ("speculative_config", "rejection_sample_method", "fly", "fly"),
         ("speculative_config", "enable_adaptive_verification", True, "enable_adaptive_verification"),
-        ("parallel_config", "pipeline_parallel_size", 2, "--pipeline-parallel-size"),
+        ("parallel_config", "pipeline_parallel_size", 2, "--async-scheduling"),
         ("model_config", "return_sampling_mask", True, "--return-sampling-mask"),
         ("scheduler_config", "enable_prefill_hold", True, "--enable-prefill-hold"),
         ("scheduler_config", "cache_aware_admission_window", 4, "--cache-aware-admission-window"),

@@ -3,7 +3,7 @@ from functools import cache
 import pytest
 
 from tests.models.support.engine import Engine
-from tests.models.support.families import FAMILIES
+from tests.models.support.families import DECODERS, FAMILIES
 
 
 @pytest.fixture(scope="session")
@@ -20,6 +20,6 @@ def checkpoint(tmp_path_factory):
     @cache
     def checkpoint(name):
         folder = tmp_path_factory.mktemp(name)
-        return folder, FAMILIES[name].save(folder)
+        return folder, (FAMILIES | DECODERS)[name].save(folder)
 
     return checkpoint

@@ -1,4 +1,4 @@
-"""Pipelines, speculation and KV connectors, on a tiny LLaVA."""
+"""Pipelines, speculation and KV connectors, on a tiny LLaVA and a tiny Qwen3.5."""
 
 from collections import Counter
 
@@ -62,6 +62,13 @@ def every_case(engine):
     return [answer for sampling, fields in CASES for answer in engine.chat(MESSAGES * 2, 40, sampling, **fields)]
 
 
+def assert_unchanged_by_drafts(engine, answers):
+    for found, expected in zip(every_case(engine), answers, strict=True):
+        assert (found.tokens, found.trace) == (expected.tokens, [pytest.approx(e, abs=2e-3) for e in expected.trace])
+    drafted, accepted = drafts(engine)
+    assert 0 < accepted < drafted
+
+
 def endings(engine, seed, mode="base"):
     sampling = FEW | {"temperature": 1, "n": 300, "seed": seed}
     answers = engine.chat(MESSAGES[:1], 5, sampling, nolan_mode=mode, gamma=2, nolan_cutoff=0)
@@ -79,13 +86,30 @@ def test_ngram_drafts_change_no_token_and_no_figure_under_preemption(engine, che
     starved = {"num_gpu_blocks_override": 26, "block_size": 16, "max_model_len": 224, "enable_prefix_caching": False}
     options = {"speculative_config": NGRAM, "async_scheduling": is_async, "disable_log_stats": False}
     engine.load(checkpoint("llava")[0], **starved, **options)
-    for found, expected in zip(every_case(engine), without_drafts[0], strict=True):
-        assert (found.tokens, found.trace) == (expected.tokens, [pytest.approx(e, abs=2e-3) for e in expected.trace])
-    drafted, accepted = drafts(engine)
-    assert 0 < accepted < drafted and engine.run(counter, "num_preemptions") > 0
+    assert_unchanged_by_drafts(engine, without_drafts[0])
+    assert engine.run(counter, "num_preemptions") > 0
     if is_async:
         with pytest.raises(Failure, match="--no-async-scheduling"):
             engine.chat(MESSAGES, nolan_mode="m3id")
+
+
+@pytest.mark.skipif(torch.cuda.device_count() == 1, reason="needs 2 GPUs, or none")
+def test_drafts_in_a_pipeline_change_no_token_and_no_figure(engine, checkpoint, without_drafts):
+    layout = {"pipeline_parallel_size": 2, "distributed_executor_backend": "mp", "async_scheduling": True}
+    engine.load(checkpoint("llava")[0], speculative_config=NGRAM, disable_log_stats=False, **layout)
+    assert_unchanged_by_drafts(engine, without_drafts[0])
+
+
+@pytest.fixture(scope="module")
+def linear_attention_without_drafts(engine, checkpoint):
+    engine.load(checkpoint("qwen3_5")[0])
+    return every_case(engine)
+
+
+@pytest.mark.parametrize("speculation", [NGRAM, {"method": "mtp", "num_speculative_tokens": 2}], ids=["ngram", "mtp"])
+def test_linear_attention_rolls_back_in_both_halves(engine, checkpoint, linear_attention_without_drafts, speculation):
+    engine.load(checkpoint("qwen3_5")[0], speculative_config=speculation, disable_log_stats=False)
+    assert_unchanged_by_drafts(engine, linear_attention_without_drafts)
 
 
 def test_sampled_tokens_keep_their_distribution(engine, checkpoint, without_drafts):

@@ -54,9 +54,9 @@ def test_8_bits_stay_near_float32_and_the_llama_loop_equals_vllms_modules(engine
 
 
 @pytest.mark.parametrize("name", DECODERS)
-def test_experts_and_linear_attention(engine, tmp_path, name):
-    reference = (family := DECODERS[name]).save(tmp_path)
-    engine.load(tmp_path)
+def test_experts_and_linear_attention(engine, checkpoint, name):
+    family, (folder, reference) = DECODERS[name], checkpoint(name)
+    engine.load(folder)
     answers = engine.chat([CONVERSATIONS[each](family.size)[0] for each in family.prompts], tokens=12, **PLUS)
     for conversation, answer in zip(family.prompts, answers, strict=True):
         assert_fused(answer, *passes_of(family, reference, conversation, answer))

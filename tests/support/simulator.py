@@ -170,13 +170,21 @@ def run_seed_in_a_fleet(seed, mutation=None):
     return run(engine, random_jobs(rng, engine), mutation)
 
 
+def run_seed_with_drafts_in_a_pipeline(seed, mutation=None):
+    rng = random.Random(seed)
+    engine = with_fleet_features(rng, random_engine(rng))
+    engine.speculates, engine.stages, engine.is_async = True, rng.choice([2, 3]), True
+    engine.batch_tokens = max(engine.batch_tokens, DRAFTS + 1)
+    return run(engine, random_jobs(rng, engine), mutation)
+
+
 def burst(count, mutation=None):
     """Every request arrives at once, at an engine with room for 32 pairs."""
     engine = Engine(blocks=4000, slots=64, batch_tokens=256, encoder_tokens=64 * IMAGE_TOKENS)
     return run(engine, random_jobs(random.Random(0), engine, count, calm=True), mutation)
 
 
-KINDS = (run_seed, run_seed_with_options, run_seed_in_a_fleet)
+KINDS = (run_seed, run_seed_with_options, run_seed_in_a_fleet, run_seed_with_drafts_in_a_pipeline)
 
 
 def run_every_kind(seed):

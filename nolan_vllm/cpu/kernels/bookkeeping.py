@@ -105,12 +105,14 @@ def post_update(
     query_start_loc: Tensor | None,
     all_token_ids: Tensor,
     total_len: Tensor,
-    draft_tokens: None = None,
-    draft_tokens_out: Tensor | None = None,
+    draft_tokens: Tensor | None = None,
+    draft_tokens_out: Any = None,
 ) -> None:
     known, counts = idx_mapping.numpy() >= 0, num_sampled.numpy()
     lengths = 0 if query_start_loc is None else np.diff(query_start_loc.numpy()[: len(known) + 1])
     num_computed_tokens.numpy()[idx_mapping.numpy()[known]] += (lengths - num_rejected.numpy())[known]
+    if draft_tokens is not None:
+        draft_tokens_out.numpy()[idx_mapping.numpy()[known]] = draft_tokens.numpy()[known]
     for depth in range(counts[known].max(initial=0)):
         rows = known & (counts > depth)
         slots, tokens = idx_mapping.numpy()[rows], sampled_tokens.numpy()[rows, depth]

@@ -8,7 +8,14 @@ from vllm.v1.core.sched.scheduler import Scheduler
 
 from nolan_vllm.scheduler import PairScheduler
 from nolan_vllm.scheduler.pair import Pair
-from tests.support.simulator import burst, run, run_seed, run_seed_in_a_fleet, run_seed_with_options
+from tests.support.simulator import (
+    burst,
+    run,
+    run_seed,
+    run_seed_in_a_fleet,
+    run_seed_with_drafts_in_a_pipeline,
+    run_seed_with_options,
+)
 from tests.support.workloads import FLEET_OPTIONS, IMAGE_TOKENS, OPTIONS, Engine, Job
 
 SEEDS = 3000  # rules 4 and 7 matter in about one workload in a thousand
@@ -89,6 +96,10 @@ WITHOUT_IN_A_FLEET = {
 
 def test_drafts_pipelines_and_loads_keep_every_invariant():
     assert [seed for seed in range(FLEET_SEEDS) if fails(seed, None, run_seed_in_a_fleet)] == []
+
+
+def test_drafts_in_a_pipeline_keep_every_invariant():
+    assert [seed for seed in range(200) if fails(seed, None, run_seed_with_drafts_in_a_pipeline)] == []
 
 
 @pytest.mark.parametrize("seed", [4805, 9391, 12569, 18877])

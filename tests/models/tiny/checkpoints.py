@@ -130,7 +130,17 @@ def qwen3_5(folder):
         "layer_types": ["linear_attention", "full_attention"],
     }
     rope = {"mrope_interleaved": True, "partial_rotary_factor": 1.0}
-    return _qwen(folder, classes, templates.QWEN3, vision, rope, 16, head_dim=32, **linear)
+    reference = _qwen(
+        folder, classes, templates.QWEN3, vision, rope, 16, head_dim=32, mtp_num_hidden_layers=1, **linear
+    )
+    # Published checkpoints have an MTP head, which transformers lacks. This one is a copy of the last layer.
+    weights, last = load_file(file := folder / "model.safetensors"), reference.model.model.language_model.layers[-1]
+    weights |= {f"mtp.layers.0.{name}": each.clone() for name, each in last.state_dict().items()}
+    weights |= {
+        f"mtp.{name}.weight": torch.zeros(64) for name in ("norm", "pre_fc_norm_hidden", "pre_fc_norm_embedding")
+    }
+    save_file(weights | {"mtp.fc.weight": torch.eye(64).repeat(1, 2)}, file)
+    return reference
 
 
 def gemma3(folder):
