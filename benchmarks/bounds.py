@@ -56,14 +56,15 @@ def main() -> None:
     args, flags = parser.parse_known_args()
     rng, failed = random.Random(0), False
     photograph = {"messages": question(fresh_jpeg(rng, (4000, 3000)))}
-    with Server(args.model, *ALLOWED, *flags) as server, site() as address:
+    print(processor())
+    with site() as address:
         cases = [(name, *make(rng), 1) for name, make in (HEAVY | downloads(address)).items()]
-        print(processor())
-        server.http.post(CHAT, json={"messages": question(fresh_jpeg(rng)), "max_tokens": 2}).raise_for_status()
         for name, path, body, copies in [*cases, (f"{CROWD} photographs of 12 megapixels", CHAT, photograph, CROWD)]:
-            statuses, gib, delay = asyncio.run(
-                measure(server, path, json.dumps(body | {"max_tokens": 2}).encode(), copies)
-            )
+            # A server of its own, or a case could hide in the memory that an earlier one has freed.
+            with Server(args.model, *ALLOWED, *flags) as server:
+                server.http.post(CHAT, json={"messages": question(fresh_jpeg(rng)), "max_tokens": 2}).raise_for_status()
+                encoded = json.dumps(body | {"max_tokens": 2}).encode()
+                statuses, gib, delay = asyncio.run(measure(server, path, encoded, copies))
             is_over = gib > MOST_GIB_FOR_A_CROWD if copies > 1 else gib > MOST_GIB or delay > MOST_DELAY
             failed |= (is_over := is_over or not statuses.keys() <= {200, 400, 503})
             print(f"{name:36}{dict(statuses)!s:22}+{gib:.2f} GiB, /health {delay:.2f} s", "OVER" * is_over, flush=True)

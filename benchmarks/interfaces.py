@@ -111,7 +111,7 @@ def cases(server: Server, rng: random.Random, scratch: str) -> dict[str, Case]:
         "20 logprobs": partial(chat, logprobs=True, top_logprobs=20),
         "n = 8": partial(chat, n=8, temperature=1),
         "Messages": messages,
-        "a PDF": partial(pdf, (600, 450)),
+        "a PDF": partial(pdf, (640, 480)),
         "12 megapixels": partial(chat, size=(4000, 3000)),
         "5 tiles": partial(chat, size=LARGE),
         "5 tiles, Responses": partial(responses, LARGE),

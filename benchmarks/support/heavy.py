@@ -36,6 +36,7 @@ HEAVY: dict[str, Maker] = {
     "a schema of 2,000 properties": lambda rng: (CHAT, {"messages": HELLO, **_schema(rng)}),
     "a 119-megapixel image": lambda _: (CHAT, {"messages": question(encoded(Image.new("L", (10_900, 10_900))))}),
     "64 small images": lambda rng: (CHAT, {"messages": _images(rng, 64, (64, 48))}),
+    "9 pages, which fill the context": lambda rng: (CHAT, {"messages": _images(rng, 9, (1240, 1754))}),
     "64 pages": lambda rng: (CHAT, {"messages": _images(rng, 64, (1240, 1754))}),
     "128 choices of 8 images": lambda rng: (CHAT, {"messages": _images(rng, 8, (64, 48)), "n": 128, "temperature": 1}),
     "32,000 characters to check": lambda rng: (

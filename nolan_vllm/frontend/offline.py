@@ -137,9 +137,10 @@ class LLM(vllm.LLM):
         if self._pairer.check and count_images(messages):
             messages = self._with_pixels(messages, Loader(self.renderer, options["mm_processor_kwargs"]))
         limits = self.renderer.default_chat_tok_params.with_kwargs(**options["tokenization_kwargs"] or {})
-        self._prompts = _now(self._pairer.prompts(messages, fields.decoding(), self._render(**options), limits))
+        decoding = fields.decoding()
+        self._prompts = _now(self._pairer.prompts(messages, decoding, self._render(**options), limits))
         self._checks.append(None)
-        if reporter.start(messages, fields.decoding(), fields.nolan_check, options["continue_final_message"]):
+        if reporter.start(messages, decoding, fields.nolan_check, options["continue_final_message"]):
             sample: Any = sample_question(messages)
             shared = {name: options[name] for name in ("chat_template", "mm_processor_kwargs")}
             (rendered,) = self._preprocess_chat([sample], chat_template_kwargs=TEMPLATE_OPTIONS, **shared)

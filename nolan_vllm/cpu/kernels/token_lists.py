@@ -59,10 +59,11 @@ def apply_bad_words(
 ) -> None:
     for index in np.flatnonzero(num_words[slots].numpy()):
         slot, depth = int(slots[index]), int(local_positions[index])
-        said = all_token_ids[slot, prompt_len[slot] : total_len[slot]].tolist()
+        bounds = offsets[slot, : num_words[slot] + 1].tolist()
+        tokens, row = words[slot, : bounds[-1]].tolist(), logits.numpy()[index]
+        said = all_token_ids[slot, prompt_len[slot] : total_len[slot]][-len(tokens) :].tolist()
         said += token_ids[index - depth + 1 : index + 1].tolist()  # the drafts before this row
-        tokens, row = words[slot].tolist(), logits.numpy()[index]
-        for start, end in pairwise(offsets[slot, : num_words[slot] + 1].tolist()):
+        for start, end in pairwise(bounds):
             if end - start == 1 or said[start + 1 - end :] == tokens[start : end - 1]:
                 row[tokens[end - 1]] = -np.inf
 

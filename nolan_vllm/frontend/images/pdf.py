@@ -36,7 +36,8 @@ def _draw(data: bytes, most_pages: float) -> bytes:
             raise ValueError(f"the PDF has {len(document)} pages, and the request has room for {most_pages:g} images")
         with TiffImagePlugin.AppendingTiffWriter(out := io.BytesIO()) as tiff:
             for page in document:
-                scale = min(DPI / 72, LONGEST_SIDE / max(page.get_size()))
+                # A size is rounded up, so a scan of 640 pixels would get 641, and with them more tiles.
+                scale = min(DPI / 72, LONGEST_SIDE / max(page.get_size())) * (1 - 1e-6)
                 page.render(scale=scale).to_pil().save(tiff, "TIFF", compression="packbits")
                 tiff.newFrame()
             return out.getvalue()
