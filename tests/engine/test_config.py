@@ -18,7 +18,6 @@ from tests.support.simulator import base_config
         ("parallel_config", "enable_batch_sharded_sampling", True, "--enable-batch-sharded-sampling"),
         ("speculative_config", "rejection_sample_method", "fly", "fly"),
         ("speculative_config", "enable_adaptive_verification", True, "enable_adaptive_verification"),
-        ("parallel_config", "pipeline_parallel_size", 2, "--async-scheduling"),
         ("model_config", "return_sampling_mask", True, "--return-sampling-mask"),
         ("scheduler_config", "enable_prefill_hold", True, "--enable-prefill-hold"),
         ("scheduler_config", "cache_aware_admission_window", 4, "--cache-aware-admission-window"),
@@ -33,4 +32,15 @@ def test_a_missing_part_or_a_refused_option_is_named(part, name, value, named):
     assert name in vars(target)
     setattr(target, name, value)
     with pytest.raises(SetupError, match=named):
+        check_setup(config)
+
+
+@pytest.mark.parametrize(("speculates", "stages"), [(False, 3), (True, 2)])
+def test_a_pipeline_may_need_async_scheduling(speculates, stages):
+    config = copy(base_config(speculates))
+    config.parallel_config, config.scheduler_config = copy(config.parallel_config), copy(config.scheduler_config)
+    config.parallel_config.pipeline_parallel_size, config.scheduler_config.async_scheduling = stages, True
+    check_setup(config)
+    config.scheduler_config.async_scheduling = False
+    with pytest.raises(SetupError, match="--async-scheduling"):
         check_setup(config)
