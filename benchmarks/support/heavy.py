@@ -38,6 +38,7 @@ HEAVY: dict[str, Maker] = {
     "64 small images": lambda rng: (CHAT, {"messages": _images(rng, 64, (64, 48))}),
     "9 pages, which fill the context": lambda rng: (CHAT, {"messages": _images(rng, 9, (1240, 1754))}),
     "64 pages": lambda rng: (CHAT, {"messages": _images(rng, 64, (1240, 1754))}),
+    "64 images, which fill the pixel limit": lambda rng: (CHAT, {"messages": _images(rng, 64, (2048, 1364))}),
     "128 choices of 8 images": lambda rng: (CHAT, {"messages": _images(rng, 8, (64, 48)), "n": 128, "temperature": 1}),
     "32,000 characters to check": lambda rng: (
         "/v1/check",

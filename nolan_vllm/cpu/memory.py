@@ -2,12 +2,16 @@
 
 import ctypes
 import mmap
+import threading
+import time
+from functools import cache
 
 import numpy as np
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3
 STRETCH = 1 << 28  # bytes of address space that weights share. Only what they fill is memory
 CACHE_LINE = 64
+RELEASE_SECONDS = 10
 
 _free = np.empty(0, np.uint8)
 
@@ -20,6 +24,18 @@ def keep_freed() -> None:
 
 def release_freed() -> None:
     ctypes.CDLL(None).malloc_trim(0)
+
+
+@cache
+def keep_releasing() -> None:
+    """glibc's heaps fill with freed pieces that it does not use again: gigabytes, after a few large requests."""
+
+    def release() -> None:
+        while True:
+            time.sleep(RELEASE_SECONDS)
+            release_freed()
+
+    threading.Thread(target=release, daemon=True).start()
 
 
 def _advise(address: int, size: int, advice: int) -> None:

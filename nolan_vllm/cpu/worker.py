@@ -24,6 +24,7 @@ class InterpretedWorker(CPUWorker):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         memory.keep_freed()
+        memory.keep_releasing()
         config = kwargs["vllm_config"]
         experts.install()
         recurrent.install()

@@ -113,12 +113,13 @@ class Plugin:
         from nolan_server.cli.welcome import welcome
         from nolan_server.middleware.connections import with_header_deadline
         from nolan_server.middleware.drain import drain_on_sigterm
-        from nolan_server.middleware.memory import keep_releasing
+        from nolan_vllm.cpu.memory import keep_releasing
 
         state.server.config.http_protocol_class = with_header_deadline(state.server.config.http_protocol_class)
         gc.set_threshold(700)  # Python's own again, as a request's garbage can hold images
         drain_on_sigterm(state, self.traffic)
-        self.tasks = asyncio.create_task(welcome(state)), asyncio.create_task(keep_releasing())
+        keep_releasing()
+        self.welcome = asyncio.create_task(welcome(state))
 
     async def stop(self, state: State) -> None:
         if state.engine_client.errored and not state.draining:

@@ -73,6 +73,7 @@ def install(renderer: BaseRenderer[Any]) -> None:
     # that request was refused, and the next one then fails. This cache keeps them.
     renderer._mm_processor_cache = renderer._mm_processor_only_cache
     if renderer.mm_processor is not None:
+        resolution.narrow_masks(renderer.mm_processor)
         resolution.process_images_singly(renderer.mm_processor, renderer.model_config)
 
 

@@ -14,6 +14,7 @@ from nolan_vllm.errors import Refusal
 DETAILS = ("low", "high", "auto", "original")  # the last is OpenAI's name for no less than `high`
 TILE = 512
 SLACK = 128  # an image this much longer than its tiles is shrunk to fit them
+IDEFICS = ("idefics3", "smolvlm")
 CPU_TILES = (1, 2, 4)  # along an image's longer side
 # Whoever sets one of these in `mm_processor_kwargs` has said what `auto` means.
 SETTINGS = {"do_image_splitting", "size", "max_pixels", "max_patches", "max_dynamic_patch", "images_kwargs"}
@@ -31,7 +32,7 @@ def tiles_across(longest: int, detail: str, settings: Mapping[str, Any]) -> int 
 def tiling_options(processor: Any, tiles: int, settings: Mapping[str, Any]) -> dict[str, Any]:
     """Most families go by an image's size. These would enlarge a small one to all the tiles that they allow."""
     config = processor.info.get_hf_config()
-    if config.model_type in ("idefics3", "smolvlm"):
+    if config.model_type in IDEFICS:
         own = processor.info.get_hf_processor().image_processor
         longest = min(tiles * own.max_image_size["longest_edge"], settings.get("size", own.size)["longest_edge"])
         return {"do_image_splitting": False} if tiles == 1 else {"size": {"longest_edge": longest}}
@@ -40,6 +41,19 @@ def tiling_options(processor: Any, tiles: int, settings: Mapping[str, Any]) -> d
     if config.model_type == "internvl_chat":
         return {"max_dynamic_patch": min(tiles**2, config.max_dynamic_patch)}
     return {}
+
+
+def narrow_masks(processor: Any) -> None:
+    """Idefics marks each pixel with 8 bytes, which is most of what a tile takes in the caches and on its way."""
+    stock = processor._postprocess_hf_mm_data
+
+    def narrowed(*args: Any) -> Any:
+        if "pixel_attention_mask" in (data := stock(*args)):
+            data["pixel_attention_mask"] = data["pixel_attention_mask"].bool()
+        return data
+
+    if processor.info.get_hf_config().model_type in IDEFICS:
+        processor._postprocess_hf_mm_data = narrowed
 
 
 def _pieces(inputs: Any) -> Iterator[Any]:

@@ -8,11 +8,9 @@ from vllm.exceptions import RetryableRequestError
 from vllm.utils.cpu_resource_utils import get_cgroup_memory_limit
 
 from nolan_server.options import Options
-from nolan_vllm.cpu.memory import release_freed
 
 # A body is held as bytes and as parsed, and pixels are held here and in the engine.
 COPIES = 2
-RELEASE_SECONDS = 10
 
 
 class Memory:
@@ -72,10 +70,3 @@ class Claim:
 
 
 claim: ContextVar[Claim] = ContextVar("claim")
-
-
-async def keep_releasing() -> None:
-    """glibc keeps what each thread has freed, which comes to gigabytes after a few large requests."""
-    while True:
-        await asyncio.sleep(RELEASE_SECONDS)
-        await asyncio.to_thread(release_freed)
