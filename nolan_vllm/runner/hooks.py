@@ -51,7 +51,7 @@ class FusingRunner(Runner):
 
     def _roll_priors_states_back(self) -> None:
         # Mamba and linear attention keep a state for each draft, and go on from that of the last one accepted.
-        stock = self.model_state.postprocess_state
+        stock: Any = self.model_state.postprocess_state
 
         def postprocess_state(slots: torch.Tensor, counts: torch.Tensor | int, *args: Any) -> None:
             stock(slots, counts if isinstance(counts, int) else self.twins.accepted(slots, counts), *args)
