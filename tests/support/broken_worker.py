@@ -10,6 +10,6 @@ else:
     from vllm.v1.worker.gpu_worker import Worker
 
 pass_on = Twins.pass_on
-Twins.pass_on = lambda self, slots, tokens, counts: pass_on(self, slots, tokens // 2, counts)
+Twins.pass_on = lambda self, slots, tokens, *rest: pass_on(self, slots, tokens // 2, *rest)
 
 __all__ = ["Worker"]
