@@ -62,8 +62,13 @@ def every_case(engine):
     return [answer for sampling, fields in CASES for answer in engine.chat(MESSAGES * 2, 40, sampling, **fields)]
 
 
-def assert_unchanged_by_drafts(engine, answers):
-    for found, expected in zip(every_case(engine), answers, strict=True):
+def one_case(engine):
+    """For linear attention, whose states vLLM's kernels copy slowly in Triton's interpreter."""
+    return engine.chat(MESSAGES, 40, FEW, nolan_mode=["base", "floor"])
+
+
+def assert_unchanged_by_drafts(engine, answers, ask=every_case):
+    for found, expected in zip(ask(engine), answers, strict=True):
         assert (found.tokens, found.trace) == (expected.tokens, [pytest.approx(e, abs=2e-3) for e in expected.trace])
     drafted, accepted = drafts(engine)
     assert 0 < accepted < drafted
@@ -103,13 +108,13 @@ def test_drafts_in_a_pipeline_change_no_token_and_no_figure(engine, checkpoint, 
 @pytest.fixture(scope="module")
 def linear_attention_without_drafts(engine, checkpoint):
     engine.load(checkpoint("qwen3_5")[0])
-    return every_case(engine)
+    return one_case(engine)
 
 
 @pytest.mark.parametrize("speculation", [NGRAM, {"method": "mtp", "num_speculative_tokens": 2}], ids=["ngram", "mtp"])
 def test_linear_attention_rolls_back_in_both_halves(engine, checkpoint, linear_attention_without_drafts, speculation):
     engine.load(checkpoint("qwen3_5")[0], speculative_config=speculation, disable_log_stats=False)
-    assert_unchanged_by_drafts(engine, linear_attention_without_drafts)
+    assert_unchanged_by_drafts(engine, linear_attention_without_drafts, one_case)
 
 
 def test_sampled_tokens_keep_their_distribution(engine, checkpoint, without_drafts):
