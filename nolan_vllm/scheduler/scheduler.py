@@ -331,6 +331,17 @@ class PairScheduler(Scheduler):
                     affected.add(pair.primary.request_id)
         return affected, tokens, blocks
 
+    # Rule 13: nothing that was computed from a failed load is used.
+
+    def _handle_invalid_blocks(self, invalid_block_ids: set[int]) -> set[str]:
+        # The news comes some steps late, and vLLM cleans up only after requests that are still running.
+        for request in self.requests.values():
+            request.drop_stale_output |= request.num_stale_output_tokens > 0
+        pool = self.kv_cache_manager.block_pool
+        if any(pool.blocks[index].block_hash for index in invalid_block_ids):
+            self.kv_cache_manager.evict_blocks(set(range(pool.num_gpu_blocks)))  # no record says which follow them
+        return super()._handle_invalid_blocks(invalid_block_ids)
+
 
 class AsyncPairScheduler(PairScheduler, AsyncScheduler):
     pass

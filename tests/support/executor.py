@@ -126,6 +126,8 @@ class FakeExecutor:
                 found = self.cells.get(self.cell(blocks, position))
                 assert found in (hashes[position], GARBAGE), "a stale KV cell"
                 sequence.is_spoilt |= found == GARBAGE
+                if sequence.is_spoilt and position >= start:
+                    self.cells[self.cell(blocks, position)] = GARBAGE
         if sequence.computed == len(hashes):
             rows = [value + sequence.is_spoilt for value in hashes[len(sequence.hashes) - 1 :]]
             sequence.logits = (len(sequence.hashes) - sequence.prompt, len(rows)), rows

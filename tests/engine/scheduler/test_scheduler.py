@@ -102,6 +102,12 @@ def test_drafts_in_a_pipeline_keep_every_invariant():
     assert [seed for seed in range(200) if fails(seed, None, run_seed_with_drafts_in_a_pipeline)] == []
 
 
+@pytest.mark.parametrize("seed", [1900, 3541, 7097])
+def test_a_failed_load_whose_owner_has_left_spoils_no_later_request(seed):
+    stock = {"_handle_invalid_blocks": Scheduler._handle_invalid_blocks}
+    assert [fails(seed, rule, run_seed_with_drafts_in_a_pipeline) for rule in (None, stock)] == [False, True]
+
+
 @pytest.mark.parametrize("seed", [4805, 9391, 12569, 18877])
 def test_loaded_blocks_never_stall_the_engine(seed):
     """In three of these a primary could load before its prior ran. In the last a lone prior must give way."""
