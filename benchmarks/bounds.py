@@ -67,7 +67,7 @@ def main() -> None:
                 statuses, gib, delay = asyncio.run(measure(server, path, encoded, copies))
             is_over = gib > MOST_GIB_FOR_A_CROWD if copies > 1 else gib > MOST_GIB or delay > MOST_DELAY
             failed |= (is_over := is_over or not statuses.keys() <= {200, 400, 503})
-            print(f"{name:36}{dict(statuses)!s:22}+{gib:.2f} GiB, /health {delay:.2f} s", "OVER" * is_over, flush=True)
+            print(f"{name:39}{dict(statuses)!s:22}+{gib:.2f} GiB, /health {delay:.2f} s", "OVER" * is_over, flush=True)
     sys.exit(failed)
 
 

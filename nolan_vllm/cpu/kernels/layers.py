@@ -87,23 +87,25 @@ def one_by_one(items: list[Any], **options: Any) -> Iterator[Any]:
 def tile_by_tile(stock: Any) -> Any:
     """For the same reason. A page's 17 tiles at once would also take over half a gigabyte."""
 
-    def forward(self: Any, tiles: Tensor, attention_mask: Tensor | None = None, varlen: Any = None) -> Tensor:
-        if attention_mask is not None or varlen is not None:
-            return stock(self, tiles, attention_mask, varlen)
-        return torch.cat([stock(self, tile) for tile in tiles.split(1)])
+    def process(self: Any, images: Any) -> Any:
+        if images["type"] != "pixel_values":
+            return stock(self, images)
+        tiles = zip(images["pixel_values"].split(1), images["pixel_attention_mask"].split(1), strict=True)
+        features = torch.cat([self.model.connector(self.model.image_pixels_to_features(*tile)) for tile in tiles])
+        return [each.flatten(0, 1) for each in features.split(images["num_patches"].tolist())]
 
-    return forward
+    return process
 
 
 def install(is_eager: bool, in_8_bits: bool) -> None:
     """`torch.compile` cannot trace Numba's kernels, so they are for an eager model."""
-    from vllm.model_executor.models.idefics2_vision_model import Idefics2Encoder
+    from vllm.model_executor.models.idefics3 import Idefics3ForConditionalGeneration as Idefics
     from vllm.v1.worker.gpu.mm import encoder_runner
 
     # In the encoder's runner alone: a processor in this process still needs a request's images in one batch.
     encoder_runner.group_and_batch_mm_kwargs = one_by_one  # type: ignore[assignment]
-    if Idefics2Encoder.forward.__module__ != __name__:  # a script may load one model after another
-        Idefics2Encoder.forward = tile_by_tile(Idefics2Encoder.forward)  # type: ignore[method-assign]
+    if Idefics._process_image_input.__module__ != __name__:  # a script may load one model after another
+        Idefics._process_image_input = tile_by_tile(Idefics._process_image_input)  # type: ignore[method-assign]
     if is_eager:
         rows.install()
     register_kernels(
